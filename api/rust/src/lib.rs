@@ -1,0 +1,1 @@
+//! Tagged messages, remote reads and writes, and atomics for parallel jobs.

@@ -1,0 +1,83 @@
+//! The part of an address that devices fill in.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+const CAPACITY: usize = 33;
+/// The length code that stands for 16 bytes, so that an IPv6 address fits one entry.
+const SIXTEEN: u8 = 15;
+
+/// What an entry of [`Routes`] describes: a number from 1 to 15.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RouteKind(pub u8);
+
+impl RouteKind {
+    /// An IP address of 4 or 16 bytes, which serves both ports.
+    pub const IP: Self = Self(1);
+    /// A TCP port, big-endian.
+    pub const TCP: Self = Self(2);
+    /// A UDP port, big-endian.
+    pub const UDP: Self = Self(3);
+    /// An Omni-Path context.
+    pub const HFI1: Self = Self(4);
+    /// A port of a Mellanox card.
+    pub const MELLANOX: Self = Self(5);
+    /// A port of a verbs card.
+    pub const VERBS: Self = Self(6);
+    /// A place in an ivshmem region.
+    pub const IVSHMEM: Self = Self(7);
+}
+
+/// A few entries in order of preference. Each is a byte with the kind above a length code, then
+/// that many bytes; a zero byte ends the list.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(transparent)]
+pub struct Routes([u8; CAPACITY]);
+
+impl Default for Routes {
+    fn default() -> Self {
+        Self([0; CAPACITY])
+    }
+}
+
+impl Routes {
+    /// Adds an entry of up to 14 bytes, or of 16, unless it is there already. Returns whether it
+    /// is there now.
+    pub fn push(&mut self, kind: RouteKind, bytes: &[u8]) -> bool {
+        let code = match (kind.0, bytes.len()) {
+            (1..=15, len @ 0..=14) => len as u8,
+            (1..=15, 16) => SIXTEEN,
+            _ => return false,
+        };
+        if self.of(kind).any(|present| present == bytes) {
+            return true;
+        }
+        let used: usize = self.iter().map(|(_, entry)| 1 + entry.len()).sum();
+        let Some(place) = self.0.get_mut(used..=used + bytes.len()) else {
+            return false;
+        };
+        place[0] = kind.0 << 4 | code;
+        place[1..].copy_from_slice(bytes);
+        true
+    }
+
+    /// Every entry, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (RouteKind, &[u8])> + Clone {
+        let mut rest = &self.0[..];
+        core::iter::from_fn(move || {
+            let (&head, tail) = rest.split_first().filter(|(head, _)| **head >> 4 != 0)?;
+            let len = if head & 15 == SIXTEEN { 16 } else { head & 15 };
+            let (entry, after) = tail.split_at_checked(len.into())?;
+            rest = after;
+            Some((RouteKind(head >> 4), entry))
+        })
+    }
+
+    /// The entries of one kind, in order.
+    pub fn of(&self, kind: RouteKind) -> impl Iterator<Item = &[u8]> + Clone {
+        self.iter()
+            .filter(move |entry| entry.0 == kind)
+            .map(|entry| entry.1)
+    }
+}

@@ -1,0 +1,179 @@
+//! The one error type of every layer.
+
+use alloc::borrow::Cow;
+use alloc::string::String;
+use core::fmt::{self, Write};
+
+/// A result whose error is a tagwire [`Error`].
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// What went wrong, for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument, a setting or a piece of text is not acceptable.
+    Invalid,
+    /// The device, system or data type does not offer this.
+    Unsupported,
+    /// Nothing was done; make progress and try again.
+    Busy,
+    /// An allocation failed.
+    OutOfMemory,
+    /// A budget or a system limit was reached.
+    Exhausted,
+    /// The message was longer than the buffer.
+    Truncated,
+    /// The operation was cancelled.
+    Cancelled,
+    /// A deadline passed.
+    TimedOut,
+    /// No route leads to the peer.
+    Unreachable,
+    /// The peer turned the connection down.
+    Refused,
+    /// The peer is connecting to us at the same time, and its connection is the one to keep.
+    Crossed,
+    /// The peer died, or the link to it broke.
+    PeerLost,
+    /// The peer, or this endpoint, was closed.
+    Closed,
+    /// The peer or the card broke the protocol.
+    Protocol,
+    /// The target has no region with this key.
+    BadKey,
+    /// The range lies outside the region, or is misaligned for an atomic.
+    BadRange,
+    /// The region does not grant this access.
+    Denied,
+    /// A call to the system or the card failed.
+    System,
+}
+
+impl ErrorKind {
+    const fn describe(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid argument",
+            Self::Unsupported => "not supported",
+            Self::Busy => "no room now: make progress and try again",
+            Self::OutOfMemory => "out of memory",
+            Self::Exhausted => "a limit was reached",
+            Self::Truncated => "the message is longer than the buffer",
+            Self::Cancelled => "the operation was cancelled",
+            Self::TimedOut => "timed out",
+            Self::Unreachable => "no route leads to the peer",
+            Self::Refused => "the peer refused the connection",
+            Self::Crossed => "the peer is connecting at the same time",
+            Self::PeerLost => "the peer was lost",
+            Self::Closed => "the endpoint was closed",
+            Self::Protocol => "the peer broke the protocol",
+            Self::BadKey => "the target has no region with this key",
+            Self::BadRange => "the range lies outside the region or is misaligned",
+            Self::Denied => "the region does not grant this access",
+            Self::System => "a system call failed",
+        }
+    }
+}
+
+/// A kind, and a message that names the cause. Making or cloning one never aborts for lack of
+/// memory: the message then falls back to the kind's own.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Message,
+}
+
+#[derive(PartialEq, Eq)]
+struct Message(Cow<'static, str>);
+
+impl Message {
+    fn format(text: fmt::Arguments<'_>) -> Self {
+        let mut message = Fallible(String::new());
+        match message.write_fmt(text) {
+            Ok(()) => Self(Cow::Owned(message.0)),
+            Err(fmt::Error) => Self(Cow::Borrowed("")),
+        }
+    }
+}
+
+impl Clone for Message {
+    fn clone(&self) -> Self {
+        match &self.0 {
+            Cow::Borrowed(text) => Self(Cow::Borrowed(text)),
+            Cow::Owned(text) => Self::format(format_args!("{text}")),
+        }
+    }
+}
+
+struct Fallible(String);
+
+impl Write for Fallible {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.try_reserve(text.len()).map_err(|_| fmt::Error)?;
+        self.0.push_str(text);
+        Ok(())
+    }
+}
+
+impl Error {
+    /// An error with a fixed message.
+    pub const fn new(kind: ErrorKind, message: &'static str) -> Self {
+        let message = Message(Cow::Borrowed(message));
+        Self { kind, message }
+    }
+
+    /// An error with a formatted message; [`error!`](crate::error!) is the short form.
+    #[cold]
+    pub fn format(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        let message = Message::format(message);
+        Self { kind, message }
+    }
+
+    /// What went wrong.
+    pub const fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// Makes an [`Error`] from the name of an [`ErrorKind`] and a format string.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::format($crate::ErrorKind::$kind, format_args!($($message)+))
+    };
+}
+
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self::new(kind, "")
+    }
+}
+
+impl From<alloc::collections::TryReserveError> for Error {
+    fn from(_: alloc::collections::TryReserveError) -> Self {
+        ErrorKind::OutOfMemory.into()
+    }
+}
+
+impl From<hashbrown::TryReserveError> for Error {
+    fn from(_: hashbrown::TryReserveError) -> Self {
+        ErrorKind::OutOfMemory.into()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.message.0 {
+            "" => f.write_str(self.kind.describe()),
+            message => f.write_str(message),
+        }
+    }
+}
+
+// `main` prints its error with `Debug`, so this one reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind)
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,21 @@
+//! The state machines of tagwire. Nothing here calls an OS or reads a clock of its own.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+pub mod address;
+pub mod device;
+mod error;
+pub mod handshake;
+pub mod memory;
+mod platform;
+pub mod settings;
+pub mod slab;
+
+pub use address::{Address, JobKey};
+pub use device::Peer;
+pub use error::{Error, ErrorKind, Result};
+pub use platform::{Descriptor, Instant, Platform};

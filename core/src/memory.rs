@@ -1,0 +1,158 @@
+//! Raw ranges of memory, and allocation that can fail.
+
+use alloc::alloc::{Layout, alloc};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::{ErrorKind, Result};
+
+/// An address and a length. It borrows nothing: whoever passes one says how long it stays valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Span {
+    /// The first byte. It may be null when `len` is 0.
+    pub start: *mut u8,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+// SAFETY: a span is only a pair of numbers; every access through it is itself `unsafe`.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+impl Span {
+    /// No bytes.
+    pub const EMPTY: Self = Self::of(&[]);
+
+    /// A span that must only be read.
+    #[inline]
+    pub const fn of(bytes: &[u8]) -> Self {
+        Self {
+            start: bytes.as_ptr().cast_mut(),
+            len: bytes.len(),
+        }
+    }
+
+    /// A span that may be written.
+    #[inline]
+    pub const fn of_mut(bytes: &mut [u8]) -> Self {
+        Self {
+            start: bytes.as_mut_ptr(),
+            len: bytes.len(),
+        }
+    }
+
+    /// What is left after the first `count` bytes, which may be nothing.
+    #[inline]
+    pub fn skip(self, count: usize) -> Self {
+        let count = count.min(self.len);
+        Self {
+            start: self.start.wrapping_add(count),
+            len: self.len - count,
+        }
+    }
+
+    /// At most the first `count` bytes.
+    #[inline]
+    pub fn take(self, count: usize) -> Self {
+        Self {
+            start: self.start,
+            len: self.len.min(count),
+        }
+    }
+
+    /// The bytes.
+    ///
+    /// # Safety
+    /// The span is readable for `'a`.
+    #[inline]
+    pub unsafe fn bytes<'a>(self) -> &'a [u8] {
+        if self.len == 0 {
+            return &[];
+        }
+        // SAFETY: the caller's promise.
+        unsafe { core::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    /// Stores as much of `bytes` as fits, and returns how much that was.
+    ///
+    /// # Safety
+    /// The span is writable and does not overlap `bytes`.
+    #[inline(always)]
+    pub unsafe fn store(self, bytes: &[u8]) -> usize {
+        let len = self.len.min(bytes.len());
+        // SAFETY: the caller's promise, and both sides hold `len` bytes.
+        unsafe { copy(bytes.as_ptr(), self.start, len) };
+        len
+    }
+}
+
+/// Copies `len` bytes, without the cost of a call when they are one to two words.
+///
+/// # Safety
+/// As for [`core::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise; the two words overlap each other but stay inside `len`.
+    unsafe {
+        if (8..=16).contains(&len) {
+            to.copy_from_nonoverlapping(from, 8);
+            to.add(len - 8)
+                .copy_from_nonoverlapping(from.add(len - 8), 8);
+        } else {
+            to.copy_from_nonoverlapping(from, len);
+        }
+    }
+}
+
+/// Memory that another process on this host can map. Dropping it unmaps it here.
+pub trait SharedMemory: Send + Sync {
+    /// The mapping: page aligned, readable and writable until this is dropped, zero at first.
+    fn span(&self) -> Span;
+
+    /// What the device that made it needs in order to pass it on, such as a descriptor.
+    fn handle(&self) -> u64;
+}
+
+/// [`Box::new`] that reports a lack of memory.
+pub fn try_box<T>(value: T) -> Result<Box<T>> {
+    if size_of::<T>() == 0 {
+        return Ok(Box::new(value));
+    }
+    // SAFETY: the layout is not empty.
+    let place = unsafe { alloc(Layout::new::<T>()) }.cast::<T>();
+    if place.is_null() {
+        return Err(ErrorKind::OutOfMemory.into());
+    }
+    // SAFETY: `place` is fresh from the global allocator, with the layout of `T`.
+    unsafe {
+        place.write(value);
+        Ok(Box::from_raw(place))
+    }
+}
+
+/// [`Arc::new`] after a trial allocation of the same size, as stable Rust has no fallible form.
+/// That is exact on a heap with one thread, which is where memory really runs out.
+pub fn try_arc<T>(value: T) -> Result<Arc<T>> {
+    let trial = try_box(core::mem::MaybeUninit::<([usize; 2], T)>::uninit())?;
+    drop(core::hint::black_box(trial));
+    Ok(Arc::new(value))
+}
+
+/// A vector of `len` copies of `value`.
+pub fn try_vec<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len)?;
+    items.resize(len, value);
+    Ok(items)
+}
+
+/// [`Vec::push`] that reports a lack of memory.
+#[inline]
+pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+    items.try_reserve(1)?;
+    items.push(item);
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! Values named by small numbers, and lists threaded through them.
+
+use alloc::vec::Vec;
+use core::ops::{Index, IndexMut};
+
+use crate::{ErrorKind, Result};
+
+const NONE: u32 = u32::MAX;
+
+struct Slot<T> {
+    value: Option<T>,
+    generation: u32,
+    previous: u32,
+    /// The next entry of its list, or the next free slot.
+    next: u32,
+}
+
+/// A table that reuses its slots, so that the steady state allocates nothing. Entries are known by
+/// index alone, which growth never changes. Indexing with `[]` is for indices that we kept
+/// ourselves; one from a peer or a caller goes through [`get`](Self::get) or [`find`](Self::find).
+pub struct Slab<T> {
+    slots: Vec<Slot<T>>,
+    free: u32,
+    len: u32,
+}
+
+impl<T> Default for Slab<T> {
+    fn default() -> Self {
+        Self {
+            slots: Vec::new(),
+            free: NONE,
+            len: 0,
+        }
+    }
+}
+
+impl<T> Slab<T> {
+    /// The number of entries.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether there is no entry.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// One more than the largest index ever used.
+    pub fn bound(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// Makes sure that the next insertion cannot fail.
+    #[inline(always)]
+    pub fn reserve(&mut self) -> Result<()> {
+        if self.free == NONE {
+            self.grow()
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<()> {
+        if self.bound() == NONE {
+            return Err(ErrorKind::OutOfMemory.into());
+        }
+        self.slots.try_reserve(1)?;
+        self.free = self.bound();
+        self.slots.push(Slot {
+            value: None,
+            generation: 0,
+            previous: NONE,
+            next: NONE,
+        });
+        Ok(())
+    }
+
+    /// Adds an entry and returns its index.
+    #[inline(always)]
+    pub fn insert(&mut self, value: T) -> Result<u32> {
+        self.insert_with(|| value)
+    }
+
+    /// Like [`insert`](Self::insert), but builds the entry in its slot, which saves a copy.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Result<u32> {
+        self.reserve()?;
+        let index = self.free;
+        let slot = &mut self.slots[index as usize];
+        self.free = slot.next;
+        self.len += 1;
+        // A free slot holds nothing, so there is nothing to drop.
+        core::mem::forget(slot.value.replace(make()));
+        Ok(index)
+    }
+
+    /// Takes an entry out. It must be on no list.
+    #[inline(always)]
+    pub fn remove(&mut self, index: u32) -> Option<T> {
+        let slot = self.slots.get_mut(index as usize)?;
+        let value = slot.value.take()?;
+        slot.generation = slot.generation.wrapping_add(1);
+        slot.next = core::mem::replace(&mut self.free, index);
+        self.len -= 1;
+        Some(value)
+    }
+
+    /// The entry at `index`, if there is one.
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<&T> {
+        self.slots.get(index as usize)?.value.as_ref()
+    }
+
+    /// The entry at `index`, if there is one.
+    #[inline(always)]
+    pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        self.slots.get_mut(index as usize)?.value.as_mut()
+    }
+
+    /// A name for the entry at `index` that a later entry in its slot does not share.
+    #[inline(always)]
+    pub fn ticket(&self, index: u32) -> u64 {
+        u64::from(self.slots[index as usize].generation) << 32 | u64::from(index)
+    }
+
+    /// The index that `ticket` names, if that entry is still here.
+    #[inline(always)]
+    pub fn find(&self, ticket: u64) -> Option<u32> {
+        let slot = self.slots.get(ticket as u32 as usize)?;
+        (slot.generation == (ticket >> 32) as u32 && slot.value.is_some()).then_some(ticket as u32)
+    }
+
+    /// Every entry, with its index.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..)
+            .zip(&self.slots)
+            .filter_map(|(index, slot)| Some((index, slot.value.as_ref()?)))
+    }
+
+    /// Every entry, with its index.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
+        (0..)
+            .zip(&mut self.slots)
+            .filter_map(|(index, slot)| Some((index, slot.value.as_mut()?)))
+    }
+
+    /// The entry that follows `index` on its list.
+    #[inline(always)]
+    pub fn next(&self, index: u32) -> Option<u32> {
+        some(self.slots[index as usize].next)
+    }
+}
+
+#[inline(always)]
+fn some(index: u32) -> Option<u32> {
+    (index != NONE).then_some(index)
+}
+
+impl<T> Index<u32> for Slab<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &T {
+        self.get(index).expect("a live slab entry")
+    }
+}
+
+impl<T> IndexMut<u32> for Slab<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        self.get_mut(index).expect("a live slab entry")
+    }
+}
+
+/// A queue of the entries of one [`Slab`]. An entry is on at most one list.
+#[derive(Debug)]
+pub struct List {
+    head: u32,
+    tail: u32,
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self {
+            head: NONE,
+            tail: NONE,
+        }
+    }
+}
+
+impl List {
+    /// The oldest entry.
+    #[inline(always)]
+    pub fn first(&self) -> Option<u32> {
+        some(self.head)
+    }
+
+    /// Whether there is no entry.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.head == NONE
+    }
+
+    /// Appends an entry.
+    #[inline(always)]
+    pub fn push<T>(&mut self, slab: &mut Slab<T>, index: u32) {
+        let slot = &mut slab.slots[index as usize];
+        (slot.previous, slot.next) = (self.tail, NONE);
+        match slab.slots.get_mut(self.tail as usize) {
+            Some(tail) => tail.next = index,
+            None => self.head = index,
+        }
+        self.tail = index;
+    }
+
+    /// Takes an entry of this list off it.
+    #[inline(always)]
+    pub fn unlink<T>(&mut self, slab: &mut Slab<T>, index: u32) {
+        let Slot { previous, next, .. } = slab.slots[index as usize];
+        match slab.slots.get_mut(previous as usize) {
+            Some(slot) => slot.next = next,
+            None => self.head = next,
+        }
+        match slab.slots.get_mut(next as usize) {
+            Some(slot) => slot.previous = previous,
+            None => self.tail = previous,
+        }
+    }
+
+    /// Takes the oldest entry off the list.
+    #[inline(always)]
+    pub fn pop<T>(&mut self, slab: &mut Slab<T>) -> Option<u32> {
+        let index = self.first()?;
+        self.unlink(slab, index);
+        Some(index)
+    }
+}

@@ -1,0 +1,7 @@
+//! The devices of tagwire: each moves bytes between two endpoints, and uses no OS directly.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;

@@ -1,0 +1,3 @@
+//! The Linux shim: mappings, descriptors, sockets and discovery.
+
+#![cfg(target_os = "linux")]

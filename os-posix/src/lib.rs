@@ -1,0 +1,1 @@
+//! What the Linux and illumos shims share.
