@@ -1,0 +1,32 @@
+# Installation, and the suites that need more than Rust. `make help` lists the targets.
+# A suite installs what it needs through tests/need; SHORT=1 runs its short form.
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE := $(TARGET_DIR)/release
+export SHORT
+
+.PHONY: all
+all: command ## Build everything that `install` installs
+
+.PHONY: install
+install: install-command ## Install under PREFIX (and DESTDIR)
+
+.PHONY: help
+help: ## List these targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+.PHONY: command install-command
+command:
+	$(CARGO) build --release --locked -p tagwire
+install-command: command
+	install -D -m 755 "$(RELEASE)/tagwire" "$(DESTDIR)$(PREFIX)/bin/tagwire"
+
+.PHONY: test
+test: ## Run the tests that need only Rust
+	$(CARGO) test --workspace --locked
+
+.PHONY: lint
+lint: ## Check the format, lints and documentation of all Rust, shell and Python
+	tests/lint
