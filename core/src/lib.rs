@@ -11,6 +11,7 @@ pub mod device;
 mod error;
 pub mod handshake;
 pub mod memory;
+pub mod mmio;
 mod platform;
 pub mod settings;
 pub mod slab;
