@@ -1,3 +1,9 @@
 //! The Linux shim: mappings, descriptors, sockets and discovery.
 
 #![cfg(target_os = "linux")]
+
+mod epoll;
+mod platform;
+
+pub use epoll::Epoll;
+pub use platform::{Linux, LinuxPlatform};
