@@ -7,6 +7,7 @@ extern crate alloc;
 extern crate std;
 
 pub mod address;
+pub mod atomic;
 pub mod device;
 mod error;
 pub mod handshake;
