@@ -8,6 +8,7 @@ extern crate std;
 
 pub mod address;
 pub mod atomic;
+pub mod datagram;
 pub mod device;
 mod error;
 pub mod handshake;
