@@ -2,6 +2,7 @@
 
 mod key;
 mod routes;
+mod text;
 
 use core::fmt;
 
