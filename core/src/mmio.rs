@@ -191,6 +191,40 @@ impl<T: Word, A: Writable> Register<T, A> {
     }
 }
 
+/// A run of bits in a word of a card's layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// Its lowest bit.
+    pub shift: u32,
+    /// Its largest value.
+    pub mask: u64,
+}
+
+impl Field {
+    /// Bits `high` down to `low`, both included.
+    pub const fn bits(high: u32, low: u32) -> Self {
+        let mask = u64::MAX >> (63 - (high - low));
+        Self { shift: low, mask }
+    }
+
+    /// A single bit.
+    pub const fn bit(at: u32) -> Self {
+        Self::bits(at, at)
+    }
+
+    /// Its value in `word`.
+    #[inline(always)]
+    pub const fn get(self, word: u64) -> u64 {
+        word >> self.shift & self.mask
+    }
+
+    /// A word that holds as much of `value` as fits, and nothing else.
+    #[inline(always)]
+    pub const fn put(self, value: u64) -> u64 {
+        (value & self.mask) << self.shift
+    }
+}
+
 /// Orders our accesses as a card sees them. Each is a compiler barrier too. A card lies outside
 /// the domain that the fences of `core::sync::atomic` cover, so those do not serve.
 pub mod fence {
