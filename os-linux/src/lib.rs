@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+pub mod affinity;
 mod epoll;
 mod platform;
 

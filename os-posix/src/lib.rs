@@ -4,3 +4,4 @@ pub mod errno;
 pub mod interfaces;
 pub mod platform;
 pub mod readiness;
+pub mod wait;

@@ -1,1 +1,7 @@
 //! Tagged messages, remote reads and writes, and atomics for parallel jobs.
+
+#[doc(hidden)]
+pub mod pmi;
+pub mod raw;
+
+pub use tagwire_core::{Address, Error, ErrorKind, JobKey, Peer, Result};

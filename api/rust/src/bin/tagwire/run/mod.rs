@@ -1,0 +1,49 @@
+//! `tagwire run`: starts a job on this host and sees it to its end.
+
+mod guard;
+mod rank;
+mod server;
+mod streams;
+mod supervisor;
+mod sys;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tagwire::Result;
+
+use supervisor::Supervisor;
+
+/// What to run, and how.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks: u32,
+
+    /// Pin each rank to one of the CPUs that this command may use, in turn
+    #[arg(long)]
+    pub bind: bool,
+
+    /// How long ranks may take to end once told to, before they are killed
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub grace: Duration,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.trim().parse() {
+        Ok(seconds @ 0.0..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("it takes a number from 0 to 86400"),
+    }
+}
+
+/// Runs the job, and returns the status of the first rank that failed.
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    sys::raise_descriptor_limit();
+    Supervisor::new(arguments)?.run().map(ExitCode::from)
+}

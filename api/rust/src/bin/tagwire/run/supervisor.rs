@@ -1,0 +1,291 @@
+//! The launcher's loop. Small threads wait on the ranks and turn what happens into events.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
+use signal_hook::iterator::Signals;
+use tagwire::Result;
+use tagwire::pmi::Line;
+use tagwire::raw::affinity;
+use tagwire_os_posix::errno::{OrExplain, explain};
+
+use super::guard::Guard;
+use super::server::{Answer, Server};
+use super::sys::{self, Ending};
+use super::{Arguments, rank, streams};
+use crate::complain;
+
+const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
+const OTHER_SIGNALS: [c_int; 4] = [libc::SIGUSR1, libc::SIGUSR2, SIGTSTP, SIGCONT];
+/// After a failure, the others get this long to report what they saw of it.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+/// A rank that asks without reading the replies must not hold up the launcher for ever.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+
+enum Event {
+    Request(usize, Result<Line>),
+    Ended(usize, Ending),
+    Signal(c_int),
+}
+
+struct Rank {
+    process: Child,
+    socket: Arc<UnixStream>,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    /// A rank has failed; the rest are told to end at this time.
+    Failing(Instant),
+    /// The ranks were told to end, and are killed at this time.
+    Stopping(Instant),
+    Killed,
+}
+
+pub struct Supervisor<'a> {
+    job: &'a Arguments,
+    guard: Guard,
+    server: Server,
+    ranks: Vec<Rank>,
+    ended: Vec<usize>,
+    relays: Vec<JoinHandle<io::Result<()>>>,
+    job_over: (Arc<PipeReader>, PipeWriter),
+    events: (Sender<Event>, Receiver<Event>),
+    phase: Phase,
+    failure: Option<Ending>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(job: &'a Arguments) -> Result<Self> {
+        // If it is ignored, children vanish without a status.
+        sys::restore_default(libc::SIGCHLD);
+        let (reader, writer) = io::pipe().or_explain("open a pipe")?;
+        Ok(Self {
+            job,
+            guard: Guard::start()?,
+            server: Server::new(job.ranks as usize),
+            ranks: Vec::new(),
+            ended: Vec::new(),
+            relays: Vec::new(),
+            job_over: (Arc::new(reader), writer),
+            events: mpsc::channel(),
+            phase: Phase::Running,
+            failure: None,
+        })
+    }
+
+    pub fn run(mut self) -> Result<u8> {
+        self.catch_signals().or_explain("catch signals")?;
+        let cpus = match self.job.bind {
+            true => affinity::allowed_cpus().or_explain("list the CPUs for --bind")?,
+            false => Vec::new(),
+        };
+        let mut cpus = cpus.into_iter().cycle();
+        for rank in 0..self.job.ranks as usize {
+            if let Err(cause) = self.start(rank, cpus.next()) {
+                return Ok(self.report_false_start(cause));
+            }
+        }
+        while self.ended.len() < self.ranks.len() {
+            match self.next_event() {
+                Some(Event::Request(rank, request)) => self.serve(rank, request),
+                Some(Event::Ended(rank, ending)) => self.note_ending(rank, ending),
+                Some(Event::Signal(signal)) => self.forward(signal),
+                None => self.escalate(SIGTERM),
+            }
+            self.check_barrier();
+        }
+        self.finish()
+    }
+
+    fn catch_signals(&self) -> io::Result<()> {
+        // Under nohup, the ranks inherit the ignoring.
+        let wanted = |signal: &&c_int| **signal != SIGHUP || !sys::is_ignored(SIGHUP);
+        let mut signals = Signals::new(ENDING_SIGNALS.iter().chain(&OTHER_SIGNALS).filter(wanted))?;
+        self.listen(move || signals.forever().next().map(Event::Signal))
+    }
+
+    fn start(&mut self, rank: usize, cpu: Option<usize>) -> io::Result<()> {
+        let (mut process, socket) = rank::spawn(self.job, rank, cpu, self.guard.roll())?;
+        if let Some(input) = process.stdin.take() {
+            background(|| streams::relay_terminal(input))?;
+        }
+        self.relay(process.stdout.take(), io::stdout())?;
+        self.relay(process.stderr.take(), io::stderr())?;
+
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let socket = Arc::new(socket);
+        let (requests, events) = (socket.clone(), self.events.0.clone());
+        background(move || {
+            let mut requests = BufReader::new(&*requests);
+            while let Some(request) = Line::read(&mut requests).transpose() {
+                let broken = request.is_err();
+                if events.send(Event::Request(rank, request)).is_err() || broken {
+                    break;
+                }
+            }
+        })?;
+
+        let mut unended = Some(process.id());
+        self.listen(move || {
+            let ending = sys::await_ending(unended.take()?).unwrap_or(Ending::Exited(1));
+            Some(Event::Ended(rank, ending))
+        })?;
+        self.ranks.push(Rank { process, socket });
+        Ok(())
+    }
+
+    /// Reports with the status that a shell would give.
+    fn report_false_start(&self, cause: io::Error) -> u8 {
+        let program = self.job.command[0].to_string_lossy();
+        let missing = cause.kind() == io::ErrorKind::NotFound;
+        let advice = match missing && !program.contains('/') {
+            true if std::path::Path::new(&*program).is_file() => format!("; try ./{program}"),
+            true => "; it is not on PATH".into(),
+            false => String::new(),
+        };
+        let error = explain(format_args!("start {program:?}"), cause);
+        complain(format_args!("{error}{advice}"));
+        126 + u8::from(missing)
+    }
+
+    fn listen(&self, mut next: impl FnMut() -> Option<Event> + Send + 'static) -> io::Result<()> {
+        let events = self.events.0.clone();
+        background(move || while next().is_some_and(|event| events.send(event).is_ok()) {})?;
+        Ok(())
+    }
+
+    fn relay(
+        &mut self,
+        from: Option<impl Read + AsRawFd + Send + 'static>,
+        to: impl Write + Send + 'static,
+    ) -> io::Result<()> {
+        if let Some(from) = from {
+            let job_over = self.job_over.0.clone();
+            let relay = background(move || streams::relay_output(from, to, &job_over))?;
+            self.relays.push(relay);
+        }
+        Ok(())
+    }
+
+    /// `None` when the phase's time is up.
+    fn next_event(&self) -> Option<Event> {
+        match self.phase {
+            Phase::Running | Phase::Killed => self.events.1.recv().ok(),
+            Phase::Failing(until) | Phase::Stopping(until) => {
+                let left = until.checked_duration_since(Instant::now())?;
+                self.events.1.recv_timeout(left).ok()
+            }
+        }
+    }
+
+    fn serve(&mut self, rank: usize, request: Result<Line>) {
+        let tell = |rank: &Rank, reply: &str| {
+            // A rank that has gone is reported by its own event.
+            let _ = (&*rank.socket).write_all(format!("cmd={reply}\n").as_bytes());
+        };
+        match request.and_then(|request| self.server.answer(rank, &request)) {
+            Ok(Answer::Reply(reply)) => tell(&self.ranks[rank], &reply),
+            Ok(Answer::Release(reply)) => self.ranks.iter().for_each(|rank| tell(rank, reply)),
+            Ok(Answer::Wait) => {}
+            Ok(Answer::Abort(status)) => self.fail(rank, "aborted the job", Ending::Exited(status)),
+            Err(error) => self.fail(rank, format_args!("failed: {error}"), Ending::Exited(1)),
+        }
+    }
+
+    fn note_ending(&mut self, rank: usize, ending: Ending) {
+        self.ended.push(rank);
+        if ending.status() != 0 {
+            self.fail(rank, ending, ending);
+        }
+    }
+
+    fn check_barrier(&mut self) {
+        if let Phase::Running = self.phase
+            && let Some(&rank) = self.ended.iter().find(|rank| self.server.awaits(**rank))
+        {
+            let what = "exited while others wait for it in a barrier";
+            self.fail(rank, what, Ending::Exited(1));
+        }
+    }
+
+    fn fail(&mut self, rank: usize, what: impl Display, ending: Ending) {
+        let is_cause = match (self.phase, self.failure, ending) {
+            (Phase::Running, ..) => true,
+            // News of a killed rank may reach its peers, and end them, before it reaches us.
+            (Phase::Failing(_), Some(Ending::Exited(_)), Ending::Killed(_)) => true,
+            _ => false,
+        };
+        if is_cause || self.failure.is_none() {
+            self.failure = Some(ending);
+        }
+        if is_cause && !matches!(ending, Ending::Killed(SIGPIPE)) {
+            complain(format_args!("rank {rank} {what}"));
+        }
+        if let Phase::Running = self.phase {
+            self.phase = Phase::Failing(Instant::now() + LAST_WORDS);
+        }
+    }
+
+    fn forward(&mut self, signal: c_int) {
+        if ENDING_SIGNALS.contains(&signal) {
+            return self.escalate(signal);
+        }
+        self.signal_all(signal);
+        if signal == SIGTSTP {
+            let _ = signal_hook::low_level::raise(SIGSTOP);
+        }
+    }
+
+    /// Tells the ranks to end with `signal`, or kills them if they have been told before.
+    fn escalate(&mut self, signal: c_int) {
+        if let Phase::Running | Phase::Failing(_) = self.phase {
+            self.signal_all(signal);
+            self.signal_all(SIGCONT);
+            self.phase = Phase::Stopping(Instant::now() + self.job.grace);
+        } else {
+            self.signal_all(SIGKILL);
+            self.phase = Phase::Killed;
+        }
+    }
+
+    fn signal_all(&self, signal: c_int) {
+        for rank in &self.ranks {
+            sys::signal_group(rank.process.id(), signal);
+        }
+    }
+
+    fn finish(self) -> Result<u8> {
+        drop(self.guard);
+        drop(self.job_over);
+        for mut rank in self.ranks {
+            let _ = rank.process.wait();
+        }
+        let relayed = self
+            .relays
+            .into_iter()
+            .filter_map(|relay| relay.join().ok());
+        let mut faults: Vec<_> = relayed.filter_map(Result::err).collect();
+        faults.retain(|cause| cause.kind() != io::ErrorKind::BrokenPipe);
+        match faults.pop() {
+            Some(cause) => Err(explain("write the job's output", cause)),
+            None => Ok(self.failure.map_or(0, Ending::status)),
+        }
+    }
+}
+
+fn background<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().stack_size(128 << 10).spawn(work)
+}

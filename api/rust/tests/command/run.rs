@@ -1,0 +1,113 @@
+//! `tagwire run`, with shell scripts for ranks.
+
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+use crate::harness::*;
+
+fn ranks(options: &str, script: &str) -> Command {
+    let mut command = tagwire(&format!("run {options} sh -c"));
+    command.arg(script);
+    command
+}
+
+#[test]
+fn each_rank_learns_its_place_and_stays_on_loopback() {
+    let mut job = ranks("-n 3", "echo $PMI_RANK/$PMI_SIZE $TAGWIRE_INTERFACES");
+    let out = job.env_remove("TAGWIRE_INTERFACES").finish().success();
+    assert_eq!(sorted_lines(&out), ["0/3 lo", "1/3 lo", "2/3 lo"]);
+}
+
+#[test]
+fn arguments_after_the_program_are_its_own() {
+    let out = tagwire("run -n 1 printf %s, -n --bind --help").finish();
+    assert_eq!(out.success(), "-n,--bind,--help,");
+}
+
+#[test]
+fn lines_of_different_ranks_are_not_mixed() {
+    let script = "yes $PMI_RANK$PMI_RANK$PMI_RANK$PMI_RANK$PMI_RANK$PMI_RANK | head -n 30000";
+    let out = ranks("-n 4", script).finish().success();
+    for whole in ["000000", "111111", "222222", "333333"] {
+        assert_eq!(out.lines().filter(|line| *line == whole).count(), 30000);
+    }
+}
+
+#[test]
+fn input_goes_to_the_first_rank_and_errors_stay_apart() {
+    let mut job = ranks("-n 2", "echo $PMI_RANK:$(cat) >&2");
+    let mut job = job.stdin(Stdio::piped()).spawn().unwrap();
+    job.stdin.take().unwrap().write_all(b"hello").unwrap();
+    let outcome = job.finish();
+    assert_eq!(sorted_lines(&outcome.err), ["0:hello", "1:"]);
+    assert_eq!(outcome.success(), "");
+}
+
+#[test]
+fn a_failing_rank_stops_the_rest_and_gives_its_status() {
+    let job = |end| format!("[ $PMI_RANK = 1 ] && {end}; trap '' TERM; sleep 600");
+    let outcome = ranks("-n 3 --grace 0.1", &job("exit 7")).finish();
+    outcome.fails_with(7, "rank 1 exited with status 7");
+    let outcome = ranks("-n 3 --grace 0.1", &job("kill -9 $$")).finish();
+    outcome.fails_with(137, "rank 1 was killed by SIGKILL");
+}
+
+#[test]
+fn signals_are_forwarded() {
+    for (name, number) in [("TERM", libc::SIGTERM), ("USR1", libc::SIGUSR1)] {
+        let script = format!("trap 'echo caught; exit' {name}; echo; while :; do sleep 1; done");
+        let mut job = ranks("-n 2 --grace 60", &script).spawn().unwrap();
+        await_lines(&mut job, 2);
+        signal(job.id(), number);
+        assert!(job.finish().out.contains("caught"), "{name}");
+    }
+}
+
+#[test]
+fn nothing_outlives_a_killed_launcher() {
+    // Rank 0 and its child hold the reader open; the launcher's copy goes when it dies.
+    let (reader, mut writer) = io::pipe().unwrap();
+    let script = "trap '' TERM HUP; exec 9<&0; sleep 600 & echo; wait";
+    let mut job = ranks("-n 2", script).stdin(reader).spawn().unwrap();
+    await_lines(&mut job, 2);
+    job.kill().unwrap();
+    job.wait().unwrap();
+    let broken = in_time(move || io::copy(&mut io::repeat(0), &mut writer).unwrap_err());
+    assert_eq!(broken.unwrap().kind(), io::ErrorKind::BrokenPipe);
+}
+
+#[test]
+fn a_background_process_does_not_hold_up_the_end() {
+    let out = ranks("-n 1", "sleep 600 & printf done").finish().success();
+    assert_eq!(out, "done");
+}
+
+#[test]
+fn a_program_that_cannot_start_is_named() {
+    let outcome = tagwire("run -n 2 no-such-program").finish();
+    outcome.fails_with(127, "cannot start \"no-such-program\"");
+    assert_eq!(outcome.err.lines().count(), 1);
+    tagwire("run -n 2 /").finish().fails_with(126, "\"/\"");
+    tagwire("run -n 0 true").finish().fails_with(2, "--ranks");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let outcome = ranks("-n 1", "echo result").stdout(full).finish();
+    outcome.fails_with(1, "cannot write the job's output");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn ranks_are_pinned_only_on_request() {
+    let script = "grep Cpus_allowed_list /proc/self/status | cut -f2";
+    let ours = program("sh").args(["-c", script]).finish().success();
+    assert_eq!(ranks("-n 2", script).finish().success(), ours.repeat(2));
+
+    let allowed = tagwire::raw::affinity::allowed_cpus().unwrap();
+    let expected = format!("{}\n{}", allowed[0], allowed[1 % allowed.len()]);
+    let pinned = ranks("-n 2 --bind", script).finish().success();
+    assert_eq!(sorted_lines(&pinned), sorted_lines(&expected));
+}
