@@ -30,3 +30,19 @@ test: ## Run the tests that need only Rust
 .PHONY: lint
 lint: ## Check the format, lints and documentation of all Rust, shell and Python
 	tests/lint
+
+DEVICES ?= shm tcp udp
+ROUNDS ?= $(if $(SHORT),1,7)
+.PHONY: peers peers-native peers-mpi
+peers: ## Measure tagwire in turn with its peers, on idle cores (DEVICES, ROUNDS)
+	$(MAKE) peers-native
+	$(MAKE) peers-mpi
+peers-native: command ## ... only `tagwire bench`, against ucx_perftest and the bare machine
+	tests/need apt gcc iproute2 python3
+	tests/peers/native.py $(DEVICES) --rounds $(ROUNDS)
+peers-mpi: ## ... only the MPI program, over tagwire and over the other transports
+	tests/need apt gcc iproute2 python3
+	$(MAKE) install PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
+	for device in $(DEVICES); do echo "$$device:"; \
+	    tests/peers/mpi.py $$device --rounds $(ROUNDS) --provider-dir "$(TARGET_DIR)/peers/prefix/lib/libfabric" || exit; \
+	done

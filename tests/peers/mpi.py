@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Run mpi_yardstick.c over tagwire and its peers in turn; print medians and tagwire's lead.
+
+Needs root or user namespaces (every run is confined to a loopback-only network namespace),
+gcc, iproute2 and micromamba, which installs Open MPI, MPICH, UCX and libfabric on first use.
+"""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+import rig
+
+
+class Sample(NamedTuple):
+    run: str
+    figure: str
+    value: float
+    hop: float
+
+
+def over_ofi(provider: str, **more: str) -> tuple[str, dict[str, str]]:
+    return "openmpi", dict(OMPI_MCA_pml="cm", OMPI_MCA_mtl="ofi", OMPI_MCA_btl="self",
+                           OMPI_MCA_opal_common_ofi_provider_include=provider, **more)
+
+
+def over_mpich_ofi(provider: str) -> tuple[str, dict[str, str]]:
+    return "mpich", dict(MPIR_CVAR_CH4_NETMOD="ofi", MPIR_CVAR_NOLOCAL="1", FI_PROVIDER=provider)
+
+
+def over_ucx(transports: str) -> tuple[str, dict[str, str]]:
+    return "openmpi", dict(OMPI_MCA_pml="ucx", OMPI_MCA_opal_common_ucx_tls="any",
+                           OMPI_MCA_opal_common_ucx_devices="any", UCX_TLS=transports)
+
+
+PEERS = {
+    "shm": {
+        "ompi-sm": ("openmpi", dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,sm")),
+        "ucx": over_ucx("self,sm"),
+        "ofi-shm": over_mpich_ofi("shm"),
+        "mpich": ("mpich", {}),
+    },
+    "tcp": {
+        "ompi-tcp": ("openmpi", dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,tcp",
+                                     OMPI_MCA_btl_tcp_if_include="lo")),
+        "ucx": over_ucx("self,tcp"),
+        "ofi-tcp": over_mpich_ofi("tcp"),
+    },
+}
+PEERS["udp"] = PEERS["tcp"]  # what a user with plain Ethernet would pick instead
+
+
+def prepare(mpi: str) -> rig.Words:
+    """The command that runs the yardstick under `mpi`."""
+    prefix = rig.conda(mpi)
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    program = rig.compile_c("mpi_yardstick.c", f"yardstick-{mpi}", *flags)
+    return [prefix / "bin/mpiexec", "--bind-to", "core", "-n", "2", program]
+
+
+def measure(run: str, command: rig.Words, settings: dict[str, str]) -> list[Sample]:
+    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    rows = (line.split() for line in rig.run(command, as_root | settings).splitlines())
+    return [Sample(run, f"{row[0]} {row[1]}", float(row[2]), float(row[3]))
+            for row in rows if len(row) == 4 and row[3].isdigit()]
+
+
+def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
+    """Each run's median over the third of its samples whose hop is nearest the usual one."""
+    usual = statistics.median(sample.hop for sample in samples)
+    row = {"hop ns": usual}
+    for run in dict.fromkeys(sample.run for sample in samples):
+        own = sorted((s for s in samples if s.run == run), key=lambda s: abs(s.hop - usual))
+        row[run] = statistics.median(s.value for s in own[:max(1, len(own) // 3)])
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=PEERS)
+    parser.add_argument("--provider-dir", type=Path,
+                        help="folder that holds tagwire's libfabric provider")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+
+    runs = dict(PEERS[args.device])
+    if args.provider_dir:
+        runs["tagwire"] = over_ofi("tagwire", FI_PROVIDER_PATH=str(args.provider_dir.resolve()),
+                                   TAGWIRE_DEVICES=f"self,{args.device}")
+    commands = {mpi: prepare(mpi) for mpi in {mpi for mpi, _ in runs.values()}}
+    rig.confine()
+    samples = [sample for _ in range(args.rounds) for run, (mpi, settings) in runs.items()
+               for sample in measure(run, commands[mpi], settings)]
+
+    table = {}
+    for figure in dict.fromkeys(sample.figure for sample in samples):
+        row = table[figure] = medians_at_like_hop([s for s in samples if s.figure == figure])
+        if args.provider_dir:
+            unit, peers = figure.split()[1], PEERS[args.device]
+            row["lead"] = min(rig.lead(unit, row["tagwire"], row[peer]) for peer in peers)
+    if args.json:
+        print(json.dumps(table))
+    else:
+        rig.print_table([{"figure": figure, **row} for figure, row in table.items()])
+
+
+if __name__ == "__main__":
+    main()
