@@ -1,0 +1,377 @@
+//! One context of a card: its send ring and receive queue, and their recovery.
+
+use alloc::boxed::Box;
+use core::time::Duration;
+
+use bitflags::bitflags;
+use tagwire_core::datagram::{Capacity, Fault, MIN_MTU, Packet};
+use tagwire_core::header_queue::HeaderQueue;
+use tagwire_core::mmio::{ReadOnly, Register};
+use tagwire_core::pio::{Ring, Stall};
+use tagwire_core::{Instant, Result, error};
+
+use super::packet::{self, Identity, Inline, Path, Place, Template};
+
+/// The most entries that one `receive` takes.
+const BATCH: usize = 32;
+/// How long a ring may go without credits before we suspect a freeze that we were not told of.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+bitflags! {
+    /// What the kernel has to tell a context.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Events: u64 {
+        /// The card stopped both sending and receiving.
+        const FROZEN = 1 << 0;
+        /// The link went down, which also freezes the card.
+        const LINK_DOWN = 1 << 1;
+        /// The port has another LID.
+        const LID_CHANGE = 1 << 2;
+        /// The port has another range of LIDs.
+        const LMC_CHANGE = 1 << 3;
+        /// Service levels lead to other lanes.
+        const SL2VL_CHANGE = 1 << 4;
+    }
+
+    /// The bits of the status page, which has a word for the card and one for the port.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Status: u64 {
+        /// The port's link is active.
+        const LINK_ACTIVE = 0x40;
+        /// The fabric's manager has configured the port.
+        const LINK_CONFIGURED = 0x80;
+        /// The card has failed for good.
+        const FATAL = 0x200;
+    }
+}
+
+/// What a context asks of the OS. None of it is needed to send or receive.
+pub trait Kernel: Send {
+    /// Restarts a send ring that was stopped and, after a freeze, the receive queue too. Returns
+    /// false, having done nothing, if the ring is running or the card is still frozen.
+    fn reset(&mut self) -> Result<bool>;
+
+    /// Empties the receive queue and starts it again.
+    fn restart_receiving(&mut self) -> Result<()>;
+
+    /// Clears these events.
+    fn acknowledge(&mut self, events: Events) -> Result<()>;
+
+    /// Reads the port's tables.
+    fn path(&mut self) -> Result<Path>;
+
+    /// Returns whether the receive queue is empty. If so, the next packet ends a sleep.
+    fn arm(&mut self) -> bool;
+}
+
+/// A context as the OS has opened and mapped it.
+pub struct Parts {
+    /// Who it is.
+    pub identity: Identity,
+    /// How its packets travel.
+    pub path: Path,
+    /// Its send ring.
+    pub ring: Ring,
+    /// Its receive queue.
+    pub queue: HeaderQueue,
+    /// Whether the card puts several payloads in one eager buffer.
+    pub packs_eager: bool,
+    /// Its [`Events`].
+    pub events: Register<u64, ReadOnly>,
+    /// The card's [`Status`].
+    pub card_status: Register<u64, ReadOnly>,
+    /// The port's [`Status`].
+    pub port_status: Register<u64, ReadOnly>,
+    /// The way to its kernel driver.
+    pub kernel: Box<dyn Kernel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Running,
+    /// Waiting for the link, or for tables that we can use. Packets are dropped.
+    Offline,
+    /// The send ring has stopped.
+    Halted,
+    /// Both directions have stopped.
+    Frozen,
+    /// Either direction may or may not have stopped, or been restarted.
+    Unsure,
+    Dead,
+}
+
+/// One context of a card.
+pub struct Context {
+    parts: Parts,
+    template: Template,
+    state: State,
+    /// The longest payload that we may send.
+    mtu: usize,
+    /// Whether the port's tables may have changed since we read them.
+    stale_path: bool,
+    /// Since when the ring has been short of credits with no packet accepted.
+    starved_since: Option<Instant>,
+    halts: u64,
+}
+
+impl Context {
+    /// Takes over a context that has just been opened.
+    pub fn new(parts: Parts) -> Result<Self> {
+        Ok(Self {
+            template: Template::new(&parts.identity, &parts.path),
+            state: State::Running,
+            mtu: usable_mtu(&parts.ring, &parts.path)?,
+            stale_path: false,
+            starved_since: None,
+            halts: 0,
+            parts,
+        })
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.parts.identity
+    }
+
+    pub(super) fn place(&self) -> Place {
+        Place {
+            lid: self.parts.path.lid,
+            context: self.parts.identity.context,
+        }
+    }
+
+    pub(super) fn mtu(&self) -> usize {
+        self.mtu
+    }
+
+    pub(super) fn capacity(&self) -> Capacity {
+        let geometry = self.parts.queue.geometry();
+        // We hold up to a quarter of the entries, and a buffer at each end of the eager ring. A
+        // buffer may be left half empty.
+        let entries = geometry.entries * 3 / 4 * MIN_MTU;
+        let per_buffer = match self.parts.packs_eager {
+            true => geometry.buffer_size / 2,
+            false => MIN_MTU,
+        };
+        Capacity {
+            packet: self.parts.path.mtu.min(geometry.buffer_size),
+            queue: entries.min((geometry.buffers - 2) * per_buffer),
+        }
+    }
+
+    /// Returns whether the packet was taken, which one that is dropped also is.
+    #[inline(always)]
+    pub(super) fn send(&mut self, to: Place, packet: &Packet<'_>) -> Result<bool, Fault> {
+        match self.state {
+            State::Running => {}
+            State::Offline => return Ok(true),
+            State::Halted | State::Frozen | State::Unsure => return Ok(false),
+            State::Dead => return Err(Fault::Unreachable),
+        }
+        let (ring, template) = (&mut self.parts.ring, &self.template);
+        let mut inline = Inline::default();
+        let head_fits = inline.push(packet.head);
+        let sent = if head_fits && inline.push(packet.body) {
+            ring.send_block(|ask| template.block(to, &inline, 0, ask))
+        } else {
+            let body = [if head_fits { &[] } else { packet.head }, packet.body];
+            let len = body[0].len() + body[1].len();
+            if len > self.mtu {
+                return Err(Fault::TooBig);
+            }
+            ring.send(|ask| template.block(to, &inline, len, ask), &body)
+        };
+        match sent {
+            Ok(()) => self.starved_since = None,
+            Err(Stall::TooLong) => return Err(Fault::TooBig),
+            Err(Stall::Full | Stall::Halted) => {}
+        }
+        Ok(sent.is_ok())
+    }
+
+    #[inline(always)]
+    pub(super) fn receive(&mut self, mut deliver: impl FnMut(Place, Packet<'_>)) -> bool {
+        for count in 0..BATCH {
+            let popped = self.parts.queue.pop(|entry| match entry {
+                Ok(packet) => {
+                    if let Some((from, inline, body)) = packet::parse(packet.header, packet.payload)
+                    {
+                        let head = inline.bytes();
+                        deliver(from, Packet { head, body });
+                    }
+                }
+                Err(fault) => log::debug!("hfi1 dropped a packet: {fault:x?}"),
+            });
+            if popped.is_none() {
+                return count > 0;
+            }
+        }
+        true
+    }
+
+    /// Prepares for sleep and says for how long, or `None` if there is a packet. The kernel wakes
+    /// no one for an event, so we have to look.
+    pub(super) fn arm(&mut self) -> Option<Duration> {
+        self.parts.queue.request_interrupt();
+        let is_stopped = matches!(self.state, State::Halted | State::Frozen | State::Unsure);
+        if !self.parts.queue.is_empty() {
+            return None;
+        }
+        let nap = match self.state {
+            State::Dead => 1000,
+            State::Offline => 10,
+            _ if is_stopped || self.parts.ring.is_halted() || !self.events().is_empty() => 1,
+            _ if self.parts.kernel.arm() => 50,
+            _ => return None,
+        };
+        Some(Duration::from_millis(nap))
+    }
+
+    /// Notices trouble and recovers from it. What is lost on the way is sent again from above.
+    pub(super) fn tick(&mut self, now: Instant) {
+        if self.state != State::Dead
+            && let Err(error) = self.notice(now).and_then(|()| self.recover())
+        {
+            log::error!(
+                "hfi1 unit {} is out of use: {error}",
+                self.parts.identity.unit
+            );
+            self.state = State::Dead;
+        }
+    }
+
+    fn events(&self) -> Events {
+        Events::from_bits_truncate(self.parts.events.read())
+    }
+
+    fn notice(&mut self, now: Instant) -> Result<()> {
+        if Status::from_bits_truncate(self.parts.card_status.read()).contains(Status::FATAL) {
+            return Err(error!(
+                System,
+                "the card reports a fatal error; see the kernel's log"
+            ));
+        }
+        let events = self.events();
+        let port_events = events - Events::FROZEN;
+        if !port_events.is_empty() {
+            // Cleared before the tables are read, so that a later change is not missed.
+            self.parts.kernel.acknowledge(port_events)?;
+            self.stale_path = true;
+        }
+        let state = self.state;
+        self.state = match state {
+            State::Unsure | State::Frozen => state,
+            _ if events.contains(Events::FROZEN) => State::Frozen,
+            _ if self.parts.ring.is_halted() => State::Halted,
+            State::Running if self.is_starved(now) => State::Unsure,
+            _ => state,
+        };
+        Ok(())
+    }
+
+    /// A second freeze between our reset and our acknowledgement of the first leaves no event.
+    fn is_starved(&mut self, now: Instant) -> bool {
+        if self.parts.ring.has_room() {
+            self.starved_since = None;
+            return false;
+        }
+        now - *self.starved_since.get_or_insert(now) > PATIENCE
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        let resumed = match self.state {
+            State::Running | State::Offline | State::Dead => true,
+            State::Halted => self.recover_from_halt()?,
+            // Take what has arrived first, because a restart empties the queue.
+            State::Frozen | State::Unsure if !self.parts.queue.is_empty() => false,
+            State::Frozen | State::Unsure => self.recover_from_freeze()?,
+        };
+        if resumed {
+            self.state = match self.follow_link() {
+                true => State::Running,
+                false => State::Offline,
+            };
+        }
+        Ok(())
+    }
+
+    fn recover_from_halt(&mut self) -> Result<bool> {
+        if !self.reset_ring()? {
+            return Ok(false);
+        }
+        self.halts += 1;
+        if self.halts.is_power_of_two() {
+            let (unit, halts) = (self.parts.identity.unit, self.halts);
+            log::warn!("hfi1 unit {unit} halted our send context ({halts} so far); it was reset");
+        }
+        if self.events().contains(Events::FROZEN) {
+            // That reset may or may not have dealt with the freeze too.
+            self.state = State::Unsure;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn recover_from_freeze(&mut self) -> Result<bool> {
+        let was_reset = self.reset_ring()?;
+        if self.state == State::Unsure {
+            self.parts.kernel.restart_receiving()?;
+        } else if !was_reset {
+            return Ok(false);
+        }
+        self.parts.queue.reset();
+        self.parts.kernel.acknowledge(Events::FROZEN)?;
+        self.starved_since = None;
+        log::info!(
+            "hfi1 unit {} resumed after a freeze",
+            self.parts.identity.unit
+        );
+        Ok(true)
+    }
+
+    fn reset_ring(&mut self) -> Result<bool> {
+        let was_reset = self.parts.kernel.reset()?;
+        if was_reset {
+            self.parts.ring.reset();
+        }
+        Ok(was_reset)
+    }
+
+    /// Returns whether the port is fit to send.
+    fn follow_link(&mut self) -> bool {
+        let status = Status::from_bits_truncate(self.parts.port_status.read());
+        if !status.contains(Status::LINK_ACTIVE | Status::LINK_CONFIGURED) {
+            self.stale_path = true;
+            return false;
+        }
+        if self.stale_path {
+            match self.read_path() {
+                Ok(()) => self.stale_path = false,
+                Err(error) => log::debug!("hfi1 waits for its port: {error}"),
+            }
+        }
+        !self.stale_path
+    }
+
+    fn read_path(&mut self) -> Result<()> {
+        let path = self.parts.kernel.path()?;
+        self.mtu = usable_mtu(&self.parts.ring, &path)?;
+        if path.lid != self.parts.path.lid {
+            let (unit, old, new) = (self.parts.identity.unit, self.parts.path.lid, path.lid);
+            log::warn!("hfi1 unit {unit} moved from LID {old} to {new}: peers cannot reach it");
+        }
+        self.template = Template::new(&self.parts.identity, &path);
+        self.parts.path = path;
+        Ok(())
+    }
+}
+
+fn usable_mtu(ring: &Ring, path: &Path) -> Result<usize> {
+    let (lane, room) = (path.mtu & !3, ring.max_body());
+    if lane.min(room) < MIN_MTU {
+        return Err(error!(
+            Unsupported,
+            "packets need {MIN_MTU} bytes, but the lane carries {lane} and the send ring {room}"
+        ));
+    }
+    Ok(lane.min(room))
+}
