@@ -4,6 +4,7 @@
 
 pub mod affinity;
 mod epoll;
+pub mod hfi1;
 mod platform;
 
 pub use epoll::Epoll;
