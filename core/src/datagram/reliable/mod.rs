@@ -1,0 +1,348 @@
+//! The one adapter that makes reliable, ordered links out of a lossy carrier.
+//!
+//! A poll has three steps: take a batch from the carrier (`arrivals`), serve the links that got a
+//! packet or whose timer ended (`stream`), and report the links that are lost.
+
+mod arrivals;
+mod estimates;
+mod links;
+mod path;
+mod rails;
+mod receiver;
+mod ring;
+mod sender;
+mod share;
+mod stream;
+mod wire;
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use zerocopy::IntoBytes;
+
+use arrivals::Arrivals;
+use links::Links;
+use path::{OVERHEAD, Segment};
+use ring::Pool;
+use share::Share;
+use wire::{Kind, Offer, PingId, TERMS};
+
+use super::{BUFFERS, Carrier, MAX_ROUTES, Manager, Packet};
+use crate::address::{Address, Routes};
+use crate::device::{Device, Limits, Link, Peer, Sink};
+use crate::settings::Settings;
+use crate::slab::Slab;
+use crate::{Descriptor, Error, Instant, Platform, Result};
+
+/// How much of a long write is copied before it is sent, so that it is still in the cache then.
+const STRIDE: usize = 64 << 10;
+/// When to try again after an idle link could get no memory.
+const MEMORY_RETRY: Duration = Duration::from_millis(1);
+
+/// A [`Device`] over a [`Carrier`].
+pub struct Reliable<C: Carrier> {
+    carrier: C,
+    protocol: Protocol<C::Route>,
+    local_id: u64,
+    eager: usize,
+}
+
+/// All but the carrier, so that this can be lent to it as an inbox.
+struct Protocol<R> {
+    platform: Arc<dyn Platform>,
+    manager: Manager<R>,
+    links: Links<R>,
+    store: Store,
+    echoes: Vec<Echo<R>>,
+    longest_packet: usize,
+    /// The most packets that can wait in the carrier.
+    queue_packets: usize,
+}
+
+/// What the links of an endpoint draw on together.
+struct Store {
+    pool: Pool,
+    segments: Slab<Segment>,
+    share: Share,
+}
+
+/// A ping that is still to be answered.
+struct Echo<R> {
+    link: Link,
+    from: R,
+    ping: PingId,
+}
+
+impl<R: Copy + Eq> Protocol<R> {
+    fn offer(&self, link: Link) -> Offer {
+        Offer {
+            link: self.links.wire_number(link).into(),
+            window: self.store.share.first_window().into(),
+            longest_packet: (self.longest_packet.try_into().unwrap_or(u32::MAX)).into(),
+        }
+    }
+
+    fn doom(&mut self, link: Link, error: Error) {
+        let is_open = self.links.live(link).is_some();
+        let batches = if is_open { self.queue_packets } else { 0 };
+        self.links.doom(link, error, batches);
+    }
+}
+
+impl<C: Carrier> Reliable<C> {
+    /// Makes a device of `carrier`.
+    pub fn new(carrier: C, settings: &Settings, platform: Arc<dyn Platform>) -> Result<Self> {
+        let (budget, capacity) = (settings.size(&BUFFERS)?, carrier.capacity());
+        let protocol = Protocol {
+            manager: Manager::new(settings, TERMS, platform.random()?)?,
+            links: Links::new(platform.random()? as u32),
+            store: Store {
+                pool: Pool::new(budget),
+                segments: Slab::default(),
+                // A whole window may have to wait for its first packet.
+                share: Share::new(capacity.queue.min(budget / 4)),
+            },
+            echoes: Vec::new(),
+            longest_packet: capacity.packet,
+            queue_packets: capacity.queue / OVERHEAD,
+            platform,
+        };
+        Ok(Self {
+            carrier,
+            protocol,
+            local_id: 0,
+            eager: (budget / 16).min(128 << 10),
+        })
+    }
+
+    /// The carrier.
+    pub fn carrier(&mut self) -> &mut C {
+        &mut self.carrier
+    }
+
+    fn call(&mut self, link: Link, remote: &Address) -> Result<()> {
+        let mut routes = heapless::Vec::<_, MAX_ROUTES>::new();
+        (self.carrier).routes(remote, &mut |route| _ = routes.push(route))?;
+        let offer = self.protocol.offer(link);
+        let Protocol {
+            platform,
+            manager,
+            links,
+            ..
+        } = &mut self.protocol;
+        let (now, nonce) = (platform.now(), platform.random()?);
+        let connection =
+            manager.connect(now, self.local_id, remote, &routes, nonce, offer.as_bytes())?;
+        let attached = links.attach(link, connection);
+        attached.inspect_err(|_| manager.disconnect(now, connection))
+    }
+
+    /// Appends `parts` and sends them: as much as there is room for, if that is `least` or more.
+    #[inline]
+    fn append(&mut self, link: Link, parts: &[&[u8]], least: usize) -> usize {
+        let Protocol {
+            platform,
+            links,
+            store,
+            ..
+        } = &mut self.protocol;
+        let Some(stream) = links.live(link) else {
+            return 0;
+        };
+        let wanted = parts.iter().map(|part| part.len()).sum();
+        let room = stream.sender.reserve(&mut store.pool, wanted);
+        if room < least {
+            if stream.sender.held() == 0 {
+                links.due = links.due.min(platform.now() + MEMORY_RETRY);
+            }
+            return 0;
+        }
+        let (mut left, mut unsent) = (room, 0);
+        for piece in parts.iter().flat_map(|part| part.chunks(STRIDE)) {
+            if unsent >= STRIDE && left > 0 {
+                stream.transmit(&mut self.carrier, store, true, platform.now());
+                unsent = 0;
+            }
+            let len = piece.len().min(left);
+            stream.sender.append(&piece[..len]);
+            (left, unsent) = (left - len, unsent + len);
+            if left == 0 {
+                break;
+            }
+        }
+        let now = platform.now();
+        stream.transmit(&mut self.carrier, store, false, now);
+        links.schedule(link, now);
+        room
+    }
+
+    /// Sends what the manager and the links have to send.
+    #[inline]
+    fn serve(&mut self, now: Instant) {
+        self.send_for_manager();
+        let Protocol {
+            links,
+            store,
+            echoes,
+            ..
+        } = &mut self.protocol;
+        let carrier = &mut self.carrier;
+        if links.due <= now {
+            links.touch_timed();
+        }
+        while let Some(link) = links.next_touched() {
+            let remote = links.get(link).and_then(|entry| entry.unsurveyed.take());
+            let Some(stream) = links.live(link) else {
+                continue;
+            };
+            if let Some(remote) = remote {
+                stream.sender.rails.survey(carrier, &remote);
+                stream.ping_overdue(carrier, store, now);
+            }
+            stream.serve(carrier, store, now);
+            links.schedule(link, now);
+        }
+        while let Some(Echo { link, from, ping }) = echoes.pop() {
+            if let Some(stream) = links.live(link) {
+                stream.send_status(carrier, store, from, Kind::Echo, ping);
+                stream.sender.rails.consider(from, carrier.rail(from));
+            }
+        }
+    }
+
+    #[inline]
+    fn send_for_manager(&mut self) {
+        let Protocol { manager, links, .. } = &mut self.protocol;
+        while let Some(transmit) = manager.next_transmit() {
+            let link = transmit.link.and_then(|link| links.of_connection(link));
+            let stream = link.and_then(|link| links.live(link));
+            let others = stream
+                .iter()
+                .flat_map(|stream| stream.sender.rails.proven());
+            let others = others.filter(|route| *route != transmit.route);
+            for route in others.chain([transmit.route]) {
+                match transmit.is_probe {
+                    true => self.carrier.probe(route, &transmit.bytes),
+                    false => _ = self.carrier.send(route, &[Packet::whole(&transmit.bytes)]),
+                }
+            }
+        }
+    }
+}
+
+impl<C: Carrier> Device for Reliable<C> {
+    fn name(&self) -> &'static str {
+        self.carrier.name()
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: self.eager,
+            direct: usize::MAX,
+            shares_memory: false,
+        }
+    }
+
+    fn advertise(&mut self, routes: &mut Routes) {
+        self.carrier.advertise(routes);
+    }
+
+    fn start(&mut self, local: &Address) -> Result<()> {
+        self.carrier.start(local)?;
+        self.protocol.manager.unbind(self.local_id);
+        self.local_id = local.id();
+        self.protocol.manager.bind(local)
+    }
+
+    fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
+        let link = self.protocol.links.insert(peer, remote)?;
+        let called = self.call(link, remote);
+        called.inspect_err(|_| _ = self.protocol.links.remove(link))?;
+        self.send_for_manager();
+        Ok(link)
+    }
+
+    fn disconnect(&mut self, link: Link) {
+        self.drained(link);
+        let protocol = &mut self.protocol;
+        if let Some(entry) = protocol.links.get(link) {
+            (protocol.manager).disconnect(protocol.platform.now(), entry.connection);
+        }
+        self.send_for_manager();
+        let entry = self.protocol.links.remove(link);
+        if let Some(mut stream) = entry.and_then(|entry| entry.stream) {
+            stream.release(&mut self.protocol.store);
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        let len = header.len() + payload.len();
+        self.append(link, &[header, payload], len) == len
+    }
+
+    fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
+        self.append(link, parts, 1)
+    }
+
+    fn drained(&mut self, link: Link) -> bool {
+        let Protocol { links, store, .. } = &mut self.protocol;
+        links.live(link).is_none_or(|stream| {
+            // The peer is probably asking the same.
+            stream.flush_ack(&mut self.carrier, store);
+            stream.sender.held() == 0
+        })
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut arrivals = Arrivals {
+            protocol: &mut self.protocol,
+            sink,
+            now: None,
+        };
+        let mut worked = self.carrier.receive(&mut arrivals);
+        if worked || arrivals.protocol.links.due != Instant::NEVER {
+            let now = arrivals.now();
+            self.serve(now);
+        }
+        let links = &mut self.protocol.links;
+        if links.any_doomed() {
+            links.report_doomed(!worked, |peer, link, error| sink.lost(peer, link, error));
+            worked = true;
+        }
+        worked
+    }
+
+    fn tick(&mut self, _coarse: Instant, sink: &mut dyn Sink) -> bool {
+        let now = self.protocol.platform.now();
+        self.carrier.tick(now);
+        self.protocol.store.share.tick(now);
+        // Answers that are waiting come first, or their senders would seem silent.
+        let worked = self.poll(sink);
+        if self.protocol.manager.needs_progress(now) {
+            self.protocol.manager.advance(now);
+            let (protocol, now) = (&mut self.protocol, Some(now));
+            Arrivals {
+                protocol,
+                sink,
+                now,
+            }
+            .take_events();
+            self.send_for_manager();
+        }
+        worked || !self.protocol.links.is_empty()
+    }
+
+    fn arm(&mut self) -> Option<Instant> {
+        let Protocol { links, manager, .. } = &self.protocol;
+        if links.any_doomed() {
+            return None;
+        }
+        Some(self.carrier.arm()?.min(links.due).min(manager.deadline()))
+    }
+
+    fn descriptor(&self) -> Option<Descriptor> {
+        self.carrier.descriptor()
+    }
+}

@@ -1,0 +1,276 @@
+//! The outgoing half of a link: keeps bytes until they are acknowledged, and spreads them over the
+//! paths that work.
+
+use core::ops::Range;
+
+use zerocopy::IntoBytes;
+
+use super::Store;
+use super::path::{OVERHEAD, Path};
+use super::rails::Rails;
+use super::ring::{GUARANTEED, Pool, Ring};
+use super::wire::{HEADER, Header, Kind, MAX_WINDOW, MIN_WINDOW, Place, Run, START, Stamp};
+use crate::Instant;
+use crate::datagram::{Carrier, MAX_BURST, Packet};
+use crate::slab::List;
+
+/// The bytes of one burst: what segmentation offload takes at once, and a rail's share of a stripe.
+const BURST_BYTES: usize = 65000;
+
+pub struct Sender<R> {
+    pub rails: Rails<R>,
+    /// Holds `acked..written`.
+    ring: Ring,
+    acked: u64,
+    sent: u64,
+    written: u64,
+    /// How far beyond `acked` the receiver lets us send.
+    window: usize,
+    /// Segments to send again.
+    pub lost: List,
+    /// Until this is acknowledged, packets may be in flight out of order.
+    repaired: u64,
+    /// Whether the ring has turned bytes down since the last acknowledgement.
+    is_full: bool,
+}
+
+/// What [`Sender::transmit`] needs from the rest of the link.
+pub struct Outlet<'a, C> {
+    pub carrier: &'a mut C,
+    pub stamp: &'a Stamp,
+    /// The acknowledgement that every packet carries.
+    pub ack: u64,
+    pub now: Instant,
+}
+
+impl<R: Copy + Eq> Sender<R> {
+    pub fn new(rails: Rails<R>, window: u32) -> Self {
+        let mut sender = Self {
+            rails,
+            ring: Ring::default(),
+            acked: START,
+            sent: START,
+            written: START,
+            window: 0,
+            lost: List::default(),
+            repaired: START,
+            is_full: false,
+        };
+        sender.set_window(window);
+        sender
+    }
+
+    pub fn set_window(&mut self, window: u32) {
+        self.window = (window as usize).clamp(MIN_WINDOW, MAX_WINDOW);
+    }
+
+    #[inline]
+    pub fn acked(&self) -> u64 {
+        self.acked
+    }
+
+    #[inline]
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// The number of bytes that are not yet acknowledged.
+    #[inline]
+    pub fn held(&self) -> usize {
+        (self.written - self.acked) as usize
+    }
+
+    /// Whether any byte waits to be sent, for the first time or again.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.sent < self.written || !self.lost.is_empty()
+    }
+
+    /// Makes room for up to `wanted` more bytes, and returns for how many.
+    #[inline]
+    pub fn reserve(&mut self, pool: &mut Pool, wanted: usize) -> usize {
+        let held = self.held();
+        let mut size = held.saturating_add(wanted);
+        if size > GUARANTEED {
+            let useful = self.window.min(2 * self.rails.limit());
+            size = size.min(useful.max(GUARANTEED).next_power_of_two());
+        }
+        while !self.ring.reserve(pool, self.acked..self.written, size) {
+            size = size.next_power_of_two() / 2 * usize::from(size > 1);
+        }
+        let room = wanted.min(self.ring.capacity() - held);
+        self.is_full |= room < wanted;
+        room
+    }
+
+    /// Appends bytes for which there is room.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.ring.store(self.written, bytes);
+        self.written += bytes.len() as u64;
+    }
+
+    /// Sends what the windows allow, lost bytes first, and returns whether that was anything. With
+    /// `more` to be appended at once, it keeps back what would not fill a packet.
+    #[inline]
+    pub fn transmit<C: Carrier<Route = R>>(
+        &mut self,
+        outlet: &mut Outlet<'_, C>,
+        store: &mut Store,
+        more: bool,
+    ) -> bool {
+        let mut any = false;
+        while self.has_backlog()
+            && let Some(count) = self.transmit_burst(outlet, store, more)
+        {
+            any |= count > 0;
+        }
+        any
+    }
+
+    /// Returns how many bytes went out, or `None` if no path would take any.
+    #[inline]
+    fn transmit_burst<C: Carrier<Route = R>>(
+        &mut self,
+        outlet: &mut Outlet<'_, C>,
+        store: &mut Store,
+        more: bool,
+    ) -> Option<usize> {
+        let resending = self.lost.first();
+        let Range { start, end } = match resending {
+            Some(index) => store.segments[index].positions(),
+            None => self.sent..self.written.min(self.acked + self.window as u64),
+        };
+        let start = start.max(self.acked);
+        let waiting = end.checked_sub(start).filter(|len| *len > 0)? as usize;
+        let path = self.rails.choose(waiting, self.window, outlet)?;
+        let body = path.mtu.get() - HEADER;
+        let mut bytes = self.ring.piece(start..end);
+        let will_grow = resending.is_none() && (more || end < self.written) && start > self.acked;
+        if will_grow && waiting < body {
+            return None;
+        }
+        if bytes.len() > body {
+            let room = path.room(self.window, outlet.now);
+            let count = (room.div_ceil(body + OVERHEAD).min(MAX_BURST))
+                .min(1.max(BURST_BYTES / path.mtu.get()));
+            let whole = match resending.is_none() && (more || end < self.written) {
+                true => bytes.len() / body * body,
+                false => bytes.len(),
+            };
+            bytes = &bytes[..whole.min(count * body)];
+        }
+        let is_last = start + bytes.len() as u64 == self.written;
+        let is_urgent = resending.is_some() || self.is_full && is_last;
+        let taken = outlet.send(path, start, bytes, self.window, is_urgent);
+
+        let mut done = 0;
+        for piece in bytes.chunks(body).take(taken) {
+            let place = (start + done as u64, piece.len());
+            if !path.record(&mut store.segments, place, resending.is_some(), outlet.now) {
+                break;
+            }
+            done += piece.len();
+        }
+        if done < bytes.len() {
+            path.pause(outlet.now);
+        }
+        self.advance(store, resending, start + done as u64);
+        Some(done)
+    }
+
+    /// What comes before `position` has gone out, of new bytes or of the segment being resent.
+    #[inline]
+    fn advance(&mut self, store: &mut Store, resending: Option<u32>, position: u64) {
+        let Some(index) = resending else {
+            self.sent = position;
+            return;
+        };
+        self.repaired = self.sent;
+        let segment = &mut store.segments[index];
+        (segment.start, segment.len) = (position, (segment.positions().end - position) as u32);
+        if segment.len == 0 {
+            self.lost.unlink(&mut store.segments, index);
+            store.segments.remove(index);
+        }
+    }
+
+    /// The receiver has every byte before `ack`, and the `runs` after it.
+    #[inline]
+    pub fn acknowledge(&mut self, store: &mut Store, ack: u64, runs: &[Run], now: Instant) {
+        if ack > self.written {
+            return;
+        }
+        let in_order = runs.is_empty() && self.acked >= self.repaired;
+        self.is_full &= ack <= self.acked;
+        self.acked = self.acked.max(ack);
+        self.sent = self.sent.max(ack);
+        let acked = self.acked;
+        let have_arrived = |positions: Range<u64>| {
+            positions.end <= acked || {
+                let after = runs.partition_point(|run| run.positions(ack).end < positions.end);
+                let run = runs.get(after);
+                run.is_some_and(|run| run.positions(ack).start <= positions.start)
+            }
+        };
+        let segments = &mut store.segments;
+        let mut cursor = self.lost.first();
+        while let Some(index) = cursor {
+            cursor = segments.next(index);
+            if have_arrived(segments[index].positions()) {
+                self.lost.unlink(segments, index);
+                segments.remove(index);
+            }
+        }
+        for path in self.rails.paths_mut() {
+            path.settle(segments, have_arrived, in_order, now);
+            path.find_losses(segments, &mut self.lost, now);
+        }
+        if self.acked == self.written {
+            self.ring.release(&mut store.pool);
+        }
+    }
+
+    /// Gives up whatever is not acknowledged.
+    pub fn release(&mut self, store: &mut Store) {
+        self.acknowledge(store, self.written, &[], Instant(0));
+    }
+}
+
+impl<C: Carrier> Outlet<'_, C> {
+    /// Cuts `bytes` into packets, and returns how many of those the carrier took.
+    #[inline]
+    fn send(
+        &mut self,
+        path: &mut Path<C::Route>,
+        start: u64,
+        bytes: &[u8],
+        window: usize,
+        is_urgent: bool,
+    ) -> usize {
+        let body = path.mtu.get() - HEADER;
+        let count = bytes.len().div_ceil(body);
+        let asks = path.should_ask(bytes.len() + count * OVERHEAD, window) || is_urgent;
+        let headers: heapless::Vec<Header, MAX_BURST> = (0..count)
+            .map(|number| {
+                let kind = match asks && number + 1 == count {
+                    true => Kind::UrgentData,
+                    false => Kind::Data,
+                };
+                let (position, ack) = (start + (number * body) as u64, self.ack);
+                self.stamp.header(kind, Place { position, ack })
+            })
+            .collect();
+        let mut packets = heapless::Vec::<Packet<'_>, MAX_BURST>::new();
+        packets.extend(
+            headers
+                .iter()
+                .zip(bytes.chunks(body))
+                .map(|(header, body)| {
+                    let head = header.as_bytes();
+                    Packet { head, body }
+                }),
+        );
+        self.carrier.send(path.route, &packets)
+    }
+}
