@@ -22,29 +22,48 @@ class Sample(NamedTuple):
 
 
 def over_ofi(provider: str, **more: str) -> tuple[str, dict[str, str]]:
-    return "openmpi", dict(OMPI_MCA_pml="cm", OMPI_MCA_mtl="ofi", OMPI_MCA_btl="self",
-                           OMPI_MCA_opal_common_ofi_provider_include=provider, **more)
+    return "openmpi", dict(
+        OMPI_MCA_pml="cm",
+        OMPI_MCA_mtl="ofi",
+        OMPI_MCA_btl="self",
+        OMPI_MCA_opal_common_ofi_provider_include=provider,
+        **more,
+    )
 
 
 def over_mpich_ofi(provider: str) -> tuple[str, dict[str, str]]:
-    return "mpich", dict(MPIR_CVAR_CH4_NETMOD="ofi", MPIR_CVAR_NOLOCAL="1", FI_PROVIDER=provider)
+    return "mpich", {
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "MPIR_CVAR_NOLOCAL": "1",
+        "FI_PROVIDER": provider,
+    }
 
 
 def over_ucx(transports: str) -> tuple[str, dict[str, str]]:
-    return "openmpi", dict(OMPI_MCA_pml="ucx", OMPI_MCA_opal_common_ucx_tls="any",
-                           OMPI_MCA_opal_common_ucx_devices="any", UCX_TLS=transports)
+    return "openmpi", {
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_opal_common_ucx_tls": "any",
+        "OMPI_MCA_opal_common_ucx_devices": "any",
+        "UCX_TLS": transports,
+    }
 
 
 PEERS = {
     "shm": {
-        "ompi-sm": ("openmpi", dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,sm")),
+        "ompi-sm": ("openmpi", {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}),
         "ucx": over_ucx("self,sm"),
         "ofi-shm": over_mpich_ofi("shm"),
         "mpich": ("mpich", {}),
     },
     "tcp": {
-        "ompi-tcp": ("openmpi", dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,tcp",
-                                     OMPI_MCA_btl_tcp_if_include="lo")),
+        "ompi-tcp": (
+            "openmpi",
+            {
+                "OMPI_MCA_pml": "ob1",
+                "OMPI_MCA_btl": "self,tcp",
+                "OMPI_MCA_btl_tcp_if_include": "lo",
+            },
+        ),
         "ucx": over_ucx("self,tcp"),
         "ofi-tcp": over_mpich_ofi("tcp"),
     },
@@ -63,8 +82,11 @@ def prepare(mpi: str) -> rig.Words:
 def measure(run: str, command: rig.Words, settings: dict[str, str]) -> list[Sample]:
     as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     rows = (line.split() for line in rig.run(command, as_root | settings).splitlines())
-    return [Sample(run, f"{row[0]} {row[1]}", float(row[2]), float(row[3]))
-            for row in rows if len(row) == 4 and row[3].isdigit()]
+    return [
+        Sample(run, f"{row[0]} {row[1]}", float(row[2]), float(row[3]))
+        for row in rows
+        if len(row) == 4 and row[3].isdigit()
+    ]
 
 
 def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
@@ -73,27 +95,35 @@ def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
     row = {"hop ns": usual}
     for run in dict.fromkeys(sample.run for sample in samples):
         own = sorted((s for s in samples if s.run == run), key=lambda s: abs(s.hop - usual))
-        row[run] = statistics.median(s.value for s in own[:max(1, len(own) // 3)])
+        row[run] = statistics.median(s.value for s in own[: max(1, len(own) // 3)])
     return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=PEERS)
-    parser.add_argument("--provider-dir", type=Path,
-                        help="folder that holds tagwire's libfabric provider")
+    parser.add_argument(
+        "--provider-dir", type=Path, help="folder that holds tagwire's libfabric provider"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
 
     runs = dict(PEERS[args.device])
     if args.provider_dir:
-        runs["tagwire"] = over_ofi("tagwire", FI_PROVIDER_PATH=str(args.provider_dir.resolve()),
-                                   TAGWIRE_DEVICES=f"self,{args.device}")
+        runs["tagwire"] = over_ofi(
+            "tagwire",
+            FI_PROVIDER_PATH=str(args.provider_dir.resolve()),
+            TAGWIRE_DEVICES=f"self,{args.device}",
+        )
     commands = {mpi: prepare(mpi) for mpi in {mpi for mpi, _ in runs.values()}}
     rig.confine()
-    samples = [sample for _ in range(args.rounds) for run, (mpi, settings) in runs.items()
-               for sample in measure(run, commands[mpi], settings)]
+    samples = [
+        sample
+        for _ in range(args.rounds)
+        for run, (mpi, settings) in runs.items()
+        for sample in measure(run, commands[mpi], settings)
+    ]
 
     table = {}
     for figure in dict.fromkeys(sample.figure for sample in samples):
