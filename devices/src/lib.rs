@@ -8,3 +8,4 @@ extern crate std;
 
 pub mod hfi1;
 pub mod ip;
+pub mod tcp;

@@ -4,4 +4,5 @@ pub mod errno;
 pub mod interfaces;
 pub mod platform;
 pub mod readiness;
+pub mod tcp;
 pub mod wait;

@@ -1,0 +1,247 @@
+//! The [`Device`] itself, which decides when to look at which socket.
+//!
+//! Asking the system which sockets are ready and then reading costs two calls for each message.
+//! So the few busy links are simply read in every poll, and the system is asked about the others
+//! in some polls only, or in all while it has news.
+
+use alloc::sync::Arc;
+use core::time::Duration;
+
+use tagwire_core::address::{RouteKind, Routes, Secret};
+use tagwire_core::device::{Device, Limits, Link, Sink};
+use tagwire_core::handshake::Greeting;
+use tagwire_core::{Address, Descriptor, Instant, Peer, Platform, Result};
+
+use super::call::Call;
+use super::greeter::STREAM;
+use super::links::{DELIVERY_CHECK, Links};
+use super::lobby::{Desk, Lobby};
+use super::{Patience, Ready, Sockets, Token};
+use crate::ip::{Network, Route};
+
+const MAX_BUSY: usize = 2;
+/// While the other links are quiet, one poll in this many asks about them.
+const SCAN_PERIOD: u32 = 8;
+/// For how many polls news of another link makes each of them ask.
+const EAGER_SCANS: u32 = 64;
+/// How often a sleeper must look when there is no descriptor to sleep on.
+const NAP: Duration = Duration::from_millis(1);
+
+pub struct Tcp<S: Sockets> {
+    links: Links<S>,
+    lobby: Option<Lobby<S>>,
+    network: Network,
+    platform: Arc<dyn Platform>,
+    local: Address,
+    /// Each with whether it had news since the last tick.
+    busy: heapless::Vec<(Link, bool), MAX_BUSY>,
+    polls: u32,
+    eager_scans: u32,
+    expects_proof: bool,
+    /// Someone waits for a link to be drained.
+    draining: bool,
+}
+
+impl<S: Sockets> Tcp<S> {
+    pub fn new(
+        sockets: S,
+        lobby: Option<Lobby<S>>,
+        network: Network,
+        patience: Patience,
+        platform: Arc<dyn Platform>,
+    ) -> Result<Self> {
+        Ok(Self {
+            links: Links::new(sockets, patience)?,
+            lobby,
+            network,
+            platform,
+            local: Address::new(0, 0, Secret::NONE, Routes::default()),
+            busy: heapless::Vec::new(),
+            polls: 0,
+            eager_scans: 0,
+            expects_proof: false,
+            draining: false,
+        })
+    }
+
+    /// Calls `remote` on at least one route, with `word` to say what for.
+    pub fn call(
+        &mut self,
+        peer: Peer,
+        remote: &Address,
+        routes: &[Route],
+        word: u64,
+    ) -> Result<Link> {
+        let request = Greeting::request(&self.local, remote, self.platform.random()?, word);
+        let (patience, now) = (self.links.patience, self.platform.now());
+        let make = |token| Call::new(remote, request, routes, token, patience, now);
+        self.links.call(peer, now, make)
+    }
+
+    /// Acts on every socket that has news.
+    fn scan(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut news = [Ready::default(); 64];
+        let count = self.links.sockets.ready(&mut news);
+        if count == 0 {
+            return false;
+        }
+        let now = self.platform.now();
+        for &Ready { token, room } in &news[..count] {
+            match Token::unpack(token) {
+                Token::Link(link) => {
+                    if self.links.attend(link, room, now, sink) {
+                        self.note_traffic(link);
+                    }
+                }
+                token => self.attend_lobby(token, now, sink),
+            }
+        }
+        true
+    }
+
+    fn note_traffic(&mut self, link: Link) {
+        if let Some(busy) = self.busy.iter_mut().find(|busy| busy.0 == link) {
+            busy.1 = true;
+        } else if self.busy.push((link, true)).is_err() {
+            self.eager_scans = EAGER_SCANS;
+        }
+    }
+
+    fn attend_lobby(&mut self, token: Token, now: Instant, sink: &mut dyn Sink) {
+        let Some(lobby) = &mut self.lobby else {
+            return;
+        };
+        let mut desk = Desk {
+            sockets: &mut self.links.sockets,
+            network: &self.network,
+            local: &self.local,
+            now,
+        };
+        match token {
+            Token::Listener(listener) => lobby.accept(&mut desk, listener),
+            Token::Visitor(visitor) => {
+                if let Some(arrival) = lobby.hear(&mut desk, visitor) {
+                    let shortage = lobby.restock(desk.sockets).err();
+                    self.links.admit(arrival, &self.local, shortage, now, sink);
+                }
+            }
+            Token::Link(_) => {}
+        }
+    }
+
+    #[inline]
+    fn scan_is_due(&mut self) -> bool {
+        if core::mem::take(&mut self.links.troubled) {
+            return true;
+        }
+        if self.links.len() <= self.busy.len() && !self.expects_proof {
+            return false;
+        }
+        self.polls = self.polls.wrapping_add(1);
+        self.eager_scans = self.eager_scans.saturating_sub(1);
+        self.busy.is_empty() || self.eager_scans > 0 || self.polls.is_multiple_of(SCAN_PERIOD)
+    }
+}
+
+impl<S: Sockets> Device for Tcp<S> {
+    fn name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: 128 << 10,
+            direct: usize::MAX,
+            shares_memory: false,
+        }
+    }
+
+    fn advertise(&mut self, routes: &mut Routes) {
+        if let Some(lobby) = &self.lobby {
+            self.network.advertise(routes, RouteKind::TCP, lobby.port());
+        }
+    }
+
+    fn start(&mut self, local: &Address) -> Result<()> {
+        self.local = *local;
+        Ok(())
+    }
+
+    fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
+        let mut routes = self
+            .network
+            .routes_to(self.local.host(), remote, RouteKind::TCP)?;
+        // Left to choose our end, the kernel can use one port for many peers.
+        routes.iter_mut().for_each(|route| route.local = None);
+        self.call(peer, remote, &routes, STREAM)
+    }
+
+    fn disconnect(&mut self, link: Link) {
+        self.busy.retain(|busy| busy.0 != link);
+        self.links.disconnect(link, self.platform.now());
+    }
+
+    #[inline]
+    fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        self.links.send(link, header, payload)
+    }
+
+    fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
+        self.links.write(link, parts)
+    }
+
+    fn drained(&mut self, link: Link) -> bool {
+        let drained = self.links.drained(link);
+        self.draining |= !drained;
+        drained
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut worked = self.scan_is_due() && self.scan(sink);
+        // A scan that has news covers the busy links too.
+        if !worked {
+            for (link, had_news) in &mut self.busy {
+                if self.links.read(*link, sink) {
+                    (*had_news, worked) = (true, true);
+                }
+            }
+        }
+        worked
+    }
+
+    fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
+        let links = &self.links;
+        (self.busy)
+            .retain_mut(|(link, had_news)| core::mem::take(had_news) && links.is_open(*link));
+        self.scan(sink);
+        self.links.run_timers(now, sink);
+        if let Some(lobby) = &mut self.lobby {
+            let links = &mut self.links;
+            if core::mem::take(&mut links.starved) {
+                while lobby.evict_stranger(&mut links.sockets) {}
+            }
+            lobby.tick(&mut links.sockets, now, links.patience.peer);
+            self.expects_proof = lobby.expects_proof(now);
+        }
+        self.links.len() > 0 || self.expects_proof
+    }
+
+    fn arm(&mut self) -> Option<Instant> {
+        self.links.watch_blocked();
+        let mut deadline = self.links.deadline();
+        if let Some(lobby) = &self.lobby {
+            deadline = deadline.min(lobby.deadline(self.links.patience.peer));
+        }
+        if core::mem::take(&mut self.draining) {
+            deadline = deadline.min(self.platform.now() + DELIVERY_CHECK);
+        }
+        if self.descriptor().is_none() {
+            deadline = deadline.min(self.platform.now() + NAP);
+        }
+        Some(deadline)
+    }
+
+    fn descriptor(&self) -> Option<Descriptor> {
+        self.links.sockets.descriptor()
+    }
+}

@@ -1,0 +1,54 @@
+//! A connection that carries greetings, before it becomes a link.
+
+use tagwire_core::handshake::Greeting;
+use tagwire_core::{Error, ErrorKind, Result};
+use zerocopy::IntoBytes;
+
+use super::Socket;
+
+/// The caller's word for a connection that is a link by itself.
+pub const STREAM: u64 = 0;
+
+pub const NOT_OURS: Error = Error::new(ErrorKind::Protocol, "another program answers there");
+
+pub struct Greeter<K> {
+    pub socket: K,
+    incoming: [u8; Greeting::LEN],
+    filled: usize,
+}
+
+impl<K: Socket> Greeter<K> {
+    pub fn new(socket: K) -> Self {
+        Self {
+            socket,
+            incoming: [0; Greeting::LEN],
+            filled: 0,
+        }
+    }
+
+    /// The next greeting, once it is whole. It reads no further, as the stream may follow.
+    pub fn hear(&mut self) -> Result<Option<Greeting>> {
+        self.filled += self.socket.read(&mut self.incoming[self.filled..])?;
+        if self.filled < Greeting::LEN {
+            return Ok(None);
+        }
+        self.filled = 0;
+        Greeting::parse(&self.incoming).map(Some).ok_or(NOT_OURS)
+    }
+}
+
+/// Sends a greeting, unless the socket is still connecting.
+pub fn try_greet(socket: &impl Socket, greeting: &Greeting) -> Result<bool> {
+    match socket.write(&[greeting.as_bytes()])? {
+        0 => Ok(false),
+        Greeting::LEN => Ok(true),
+        _ => Err(NO_ROOM),
+    }
+}
+
+/// Sends a greeting. Each waits for an answer to the last, so there is room between true peers.
+pub fn greet(socket: &impl Socket, greeting: &Greeting) -> Result<()> {
+    try_greet(socket, greeting)?.then_some(()).ok_or(NO_ROOM)
+}
+
+const NO_ROOM: Error = Error::new(ErrorKind::System, "a socket had no room for a greeting");

@@ -1,0 +1,80 @@
+//! The tcp device on Linux, which tells what its send buffers hold.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::Socket;
+use tagwire_core::device::Device;
+use tagwire_core::settings::Settings;
+use tagwire_core::{Platform, Result};
+use tagwire_os_posix::errno::check;
+use tagwire_os_posix::tcp::{self, Kernel};
+
+use crate::{Epoll, Linux};
+
+/// Opens the tcp device: see [`tagwire_devices::tcp::open`].
+pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Vec<Box<dyn Device>>> {
+    tcp::open::<Linux>(settings, platform)
+}
+
+impl Kernel for Linux {
+    type Readiness = Epoll;
+
+    fn room(socket: &Socket) -> usize {
+        // SAFETY: any bytes are valid words.
+        let memory = unsafe { option::<[u32; 8]>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO) };
+        // qemu-user passes on only the first word, which leaves nothing queued as far as we know.
+        let word = |index: i32| memory.map_or(0, |words| words[index as usize] as usize);
+        match word(libc::SK_MEMINFO_WMEM_QUEUED) {
+            0 => usize::MAX,
+            queued => word(libc::SK_MEMINFO_SNDBUF).saturating_sub(queued),
+        }
+    }
+
+    fn delivered(socket: &Socket, within_host: bool) -> Option<bool> {
+        // Within a host, sent is delivered, and the acknowledgement may be 40 ms late.
+        let request = if within_host {
+            libc::SIOCOUTQNSD as _
+        } else {
+            libc::TIOCOUTQ
+        };
+        let mut queued: libc::c_int = 0;
+        // SAFETY: both requests store one int.
+        check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut queued) }).ok()?;
+        Some(queued == 0)
+    }
+
+    // TCP_USER_TIMEOUT would also end a connection whose peer merely leaves its window shut.
+    fn unanswered_for(socket: &Socket) -> Option<Duration> {
+        // SAFETY: the structure holds only integers.
+        let info = unsafe { option::<libc::tcp_info>(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }?;
+        // One probe or repeat may be on its way after a long pause; an answer resets both counts.
+        let resent =
+            info.tcpi_retransmits >= 2 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
+        (resent || info.tcpi_probes >= 3)
+            .then(|| Duration::from_millis(info.tcpi_last_ack_recv.into()))
+    }
+}
+
+/// Reads a socket option. What the kernel does not fill in is zero.
+///
+/// # Safety
+/// Any bytes are a valid `T`.
+unsafe fn option<T>(socket: &Socket, level: i32, name: i32) -> Option<T> {
+    let mut len = size_of::<T>() as libc::socklen_t;
+    // SAFETY: the caller's promise; the kernel stores at most `len` bytes.
+    unsafe {
+        let mut value: T = std::mem::zeroed();
+        let place = (&raw mut value).cast();
+        check(libc::getsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            place,
+            &mut len,
+        ))
+        .ok()?;
+        Some(value)
+    }
+}
