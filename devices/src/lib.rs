@@ -8,4 +8,6 @@ extern crate std;
 
 pub mod hfi1;
 pub mod ip;
+pub mod loopback;
+pub mod shm;
 pub mod tcp;

@@ -4,5 +4,6 @@ pub mod errno;
 pub mod interfaces;
 pub mod platform;
 pub mod readiness;
+pub mod shm;
 pub mod tcp;
 pub mod wait;

@@ -1,0 +1,130 @@
+//! A stream of bytes from one writer to one reader, neither of which trusts the other.
+//!
+//! The reader polls a ring of slots, each a cache line that starts with a stamp. A short chunk
+//! lies in its slot; a longer one lies in the data area, in pieces that take a slot each. Both
+//! sides count their own way through slots and data, so no offset crosses over. Chunks never lie
+//! where a stamp does, and a stamp differs from that of the lap before, so nothing is cleared.
+
+mod reader;
+mod writer;
+
+use core::cell::UnsafeCell;
+
+pub use reader::{Chunk, Reader};
+pub use writer::Writer;
+
+use super::sync::{Apart, AtomicU32, AtomicU64, Shared};
+
+/// The size of a slot, and the alignment of a piece.
+pub const LINE: usize = 64;
+/// The most bytes that lie in a slot.
+pub const INLINE: usize = LINE - 8;
+/// In place of a length: the writer has posted a letter, to be read before what follows.
+const LETTER: u32 = u32::MAX;
+
+/// The reader has stopped polling: the writer must ring its bell. A new ring starts so.
+const PARKED: u32 = 0;
+/// The reader polls, and the writer fences before it believes so.
+const POLLED: u32 = 1;
+/// The reader polls, and the writer does not fence: to park, the reader needs a barrier.
+const UNFENCED: u32 = 2;
+
+#[repr(C, align(64))]
+pub struct Slot {
+    /// The number of slots written, this one included, below the chunk's length.
+    stamp: AtomicU64,
+    bytes: UnsafeCell<[u8; INLINE]>,
+}
+
+#[cfg(test)]
+impl Default for Slot {
+    fn default() -> Self {
+        Self {
+            stamp: AtomicU64::new(0),
+            bytes: UnsafeCell::new([0; INLINE]),
+        }
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Control {
+    /// Both sides write it, but seldom, so the writer's look after each chunk hits its cache.
+    attention: Apart<AtomicU32>,
+    room: Apart<Room>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Room {
+    /// The [`Position`] up to which the reader has finished.
+    returned: AtomicU64,
+    /// Set by a writer that goes to sleep for lack of room, and cleared by the reader.
+    wanted: AtomicU32,
+}
+
+/// Counts of slots and of bytes of the data area, which wrap round.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Position {
+    slots: u32,
+    data: u32,
+}
+
+impl Position {
+    fn pack(self) -> u64 {
+        u64::from(self.data) << 32 | u64::from(self.slots)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self {
+            slots: word as u32,
+            data: (word >> 32) as u32,
+        }
+    }
+}
+
+/// Where the parts of a ring are.
+#[derive(Clone, Copy)]
+pub struct Ring {
+    control: Shared<Control>,
+    slots: *const Slot,
+    data: *mut u8,
+    slot_mask: u32,
+    data_len: u32,
+}
+
+// SAFETY: the memory belongs to no thread, and the stamps order all plain accesses to it.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// # Safety
+    /// The parts outlive this and every copy. Their lengths are powers of two below 2^31, and
+    /// `data` holds at least a line.
+    pub unsafe fn new(control: Shared<Control>, slots: *const [Slot], data: *mut [u8]) -> Self {
+        Self {
+            control,
+            slots: slots.cast(),
+            data: data.cast(),
+            slot_mask: slots.len() as u32 - 1,
+            data_len: data.len() as u32,
+        }
+    }
+
+    pub fn slot_count(&self) -> u32 {
+        self.slot_mask + 1
+    }
+
+    #[inline(always)]
+    fn slot(&self, count: u32) -> &Slot {
+        // SAFETY: the mask keeps it among the slots.
+        unsafe { &*self.slots.add((count & self.slot_mask) as usize) }
+    }
+
+    /// Where the piece at `count` starts, and the most bytes that it can have.
+    #[inline(always)]
+    fn piece(&self, count: u32) -> (*mut u8, usize) {
+        let offset = count & (self.data_len - 1);
+        let start = self.data.wrapping_add(offset as usize);
+        (start, (self.data_len - offset) as usize)
+    }
+}

@@ -1,0 +1,115 @@
+//! The reading end of a ring.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::{INLINE, LETTER, LINE, PARKED, Position, Ring, UNFENCED};
+use crate::shm::sync::{fence, reading};
+
+/// What a slot holds.
+pub enum Chunk<'a> {
+    /// The next bytes of the stream. A hostile writer can still change them.
+    Bytes(&'a [u8]),
+    /// A letter waits on the line.
+    Letter,
+    /// A length that leads out of the ring.
+    Corrupt,
+}
+
+pub struct Reader {
+    ring: Ring,
+    read: Position,
+    returned: Position,
+    /// The writer was unfenced when we parked, and no barrier has followed.
+    owes_barrier: bool,
+}
+
+impl Reader {
+    pub fn new(ring: Ring) -> Self {
+        Self {
+            ring,
+            read: Position::default(),
+            returned: Position::default(),
+            owes_barrier: false,
+        }
+    }
+
+    /// The most chunks that can wait.
+    pub fn capacity(&self) -> u32 {
+        self.ring.slot_count()
+    }
+
+    /// A number that changes with each chunk read.
+    pub fn count(&self) -> u32 {
+        self.read.slots
+    }
+
+    /// The length in the next slot, if that has been written.
+    #[inline(always)]
+    fn peek(&self) -> Option<u32> {
+        // Pairs with the release in `Writer::publish`.
+        let stamp = self.ring.slot(self.read.slots).stamp.load(Acquire);
+        (stamp as u32 == self.read.slots.wrapping_add(1)).then_some((stamp >> 32) as u32)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.peek().is_none()
+    }
+
+    /// Takes the next chunk. Its place stays ours until `return_room`.
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<Chunk<'_>> {
+        let len = self.peek()? as usize;
+        let mut start = self.ring.slot(self.read.slots).bytes.get().cast::<u8>();
+        self.read.slots = self.read.slots.wrapping_add(1);
+        if len > INLINE {
+            let most;
+            (start, most) = self.ring.piece(self.read.data);
+            match len as u32 {
+                LETTER => return Some(Chunk::Letter),
+                _ if len > most => return Some(Chunk::Corrupt),
+                _ => {}
+            }
+            let taken = len.next_multiple_of(LINE) as u32;
+            self.read.data = self.read.data.wrapping_add(taken);
+        }
+        reading(start, len);
+        // SAFETY: the bytes lie within the slot or the data area.
+        Some(Chunk::Bytes(unsafe {
+            core::slice::from_raw_parts(start, len)
+        }))
+    }
+
+    /// Whether a quarter of the slots or of the data area waits to be returned.
+    #[inline(always)]
+    pub fn owes_room(&self) -> bool {
+        self.read.slots.wrapping_sub(self.returned.slots) > self.ring.slot_mask / 4
+            || self.read.data.wrapping_sub(self.returned.data) >= self.ring.data_len / 4
+    }
+
+    /// Gives back all that was read, and returns whether the writer needs its bell rung.
+    pub fn return_room(&mut self) -> bool {
+        let room = &self.ring.control.room;
+        self.returned = self.read;
+        // Pairs with the acquire in `Writer::write`.
+        room.returned.store(self.read.pack(), Release);
+        // Pairs with the fence in `Writer::await_room`.
+        fence(SeqCst);
+        room.wanted.load(Relaxed) != 0 && room.wanted.swap(0, Relaxed) != 0
+    }
+
+    /// Asks the writer to ring for its next chunk, and returns whether a barrier must follow.
+    pub fn park(&mut self) -> bool {
+        let before = self.ring.control.attention.swap(PARKED, Relaxed);
+        // Pairs with the fence in `Writer::must_ring`.
+        fence(SeqCst);
+        self.owes_barrier = before == UNFENCED || (before == PARKED && self.owes_barrier);
+        self.owes_barrier
+    }
+
+    /// After `park`, and a barrier if `fenced`: whether polling may stop.
+    pub fn is_parked(&mut self, fenced: bool) -> bool {
+        self.owes_barrier &= !fenced;
+        !self.owes_barrier && self.is_empty()
+    }
+}
