@@ -46,3 +46,13 @@ peers-mpi: ## ... only the MPI program, over tagwire and over the other transpor
 	for device in $(DEVICES); do echo "$$device:"; \
 	    tests/peers/mpi.py $$device --rounds $(ROUNDS) --provider-dir "$(TARGET_DIR)/peers/prefix/lib/libfabric" || exit; \
 	done
+
+.PHONY: cards
+cards: ## Check the card drivers on their models, against the vendors' headers and libraries
+
+.PHONY: cards-hfi1
+cards: cards-hfi1
+cards-hfi1:
+	tests/need apt gcc libc6-dev linux-libc-dev libpsm2-dev
+	$(CARGO) build --locked -p tagwire-hfi1-preload
+	$(CARGO) test --locked -p tagwire-tests --test hfi1 -- --include-ignored --test-threads=2

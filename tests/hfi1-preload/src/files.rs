@@ -5,20 +5,30 @@ use std::ffi::CStr;
 use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use tagwire_core::settings::Settings;
 use tagwire_devices::hfi1::model::MODEL;
 use tagwire_os_linux::hfi1::model::{Model, ModelNode};
 use tagwire_os_linux::hfi1::{Machine, Node};
 
-static MACHINE: LazyLock<Model> = LazyLock::new(|| {
-    let description = std::env::var(MODEL.name).unwrap_or_default();
-    Model::new(Settings::default().set(MODEL.name, &description)).expect("a valid model")
-});
+/// The model of each process. A child must not share the LID of the parent that it was forked from.
+static MACHINES: Mutex<BTreeMap<u32, Arc<Model>>> = Mutex::new(BTreeMap::new());
 static NODES: Mutex<BTreeMap<RawFd, Arc<ModelNode>>> = Mutex::new(BTreeMap::new());
 /// Lets calls on other descriptors pass without the lock, which a forked child may find taken.
 static IS_NODE: [AtomicBool; 1 << 16] = [const { AtomicBool::new(false) }; 1 << 16];
+
+fn machine() -> Arc<Model> {
+    let make = || {
+        let description = std::env::var(MODEL.name).unwrap_or_default();
+        Arc::new(Model::new(Settings::default().set(MODEL.name, &description)).unwrap())
+    };
+    let mut machines = MACHINES.lock().unwrap();
+    machines
+        .entry(std::process::id())
+        .or_insert_with(make)
+        .clone()
+}
 
 pub(crate) enum File<'a> {
     Node(u32),
@@ -39,7 +49,7 @@ impl<'a> File<'a> {
 
     /// A path of which `stat` says much the same.
     pub(crate) fn look_alike(&self) -> &'static CStr {
-        let exists = |unit, path| MACHINE.attribute(unit, path).is_ok();
+        let exists = |unit, path| machine().attribute(unit, path).is_ok();
         match *self {
             Self::Sysfs(unit, "") if exists(unit, "nctxts") => c"/",
             Self::Sysfs(unit, path) if exists(unit, path) => c"/dev/null",
@@ -51,13 +61,13 @@ impl<'a> File<'a> {
     pub(crate) fn open(&self) -> io::Result<RawFd> {
         match *self {
             Self::Sysfs(unit, path) => {
-                let text = MACHINE.attribute(unit, path)?;
+                let text = machine().attribute(unit, path)?;
                 let (reader, mut writer) = io::pipe()?;
                 writer.write_all(text.as_bytes())?;
                 Ok(reader.into_raw_fd())
             }
             Self::Node(unit) => {
-                let node = Arc::new(MACHINE.node(unit)?);
+                let node = Arc::new(machine().node(unit)?);
                 // SAFETY: the node keeps its descriptor open.
                 let copy =
                     unsafe { BorrowedFd::borrow_raw(node.descriptor()) }.try_clone_to_owned();
