@@ -27,6 +27,11 @@ install-command: command
 test: ## Run the tests that need only Rust
 	$(CARGO) test --workspace --locked
 
+.PHONY: loom
+loom: ## Check the shm device's rings and wake-ups under every interleaving, up to a bound
+	LOOM_MAX_PREEMPTIONS=$(if $(SHORT),2,3) RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR="$(TARGET_DIR)/loom" \
+	    $(CARGO) test --locked -p tagwire-devices --lib shm::model
+
 .PHONY: lint
 lint: ## Check the format, lints and documentation of all Rust, shell and Python
 	tests/lint
