@@ -11,3 +11,4 @@ pub mod ip;
 pub mod loopback;
 pub mod shm;
 pub mod tcp;
+pub mod udp;

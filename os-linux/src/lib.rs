@@ -8,6 +8,7 @@ pub mod hfi1;
 mod platform;
 pub mod shm;
 pub mod tcp;
+pub mod udp;
 
 pub use epoll::Epoll;
 pub use platform::{Linux, LinuxPlatform};

@@ -6,4 +6,5 @@ pub mod platform;
 pub mod readiness;
 pub mod shm;
 pub mod tcp;
+pub mod udp;
 pub mod wait;

@@ -40,10 +40,13 @@ impl<R: Copy + Eq> Rails<R> {
 
     /// Adds the routes that may reach `remote` on other rails than the first.
     pub fn survey<C: Carrier<Route = R>>(&mut self, carrier: &mut C, remote: &Address) {
-        self.paths[0].rail = carrier.rail(self.paths[0].route);
         let mut routes = heapless::Vec::<R, MAX_ROUTES>::new();
         // Without any, the route of the handshake serves alone.
         _ = carrier.routes(remote, &mut |route| _ = routes.push(route));
+        // The carrier may know more of a route that it named than of one that a packet came from.
+        let first = &mut self.paths[0];
+        let named = routes.iter().find(|route| **route == first.route);
+        first.rail = carrier.rail(*named.unwrap_or(&first.route));
         for route in routes {
             self.consider(route, carrier.rail(route));
         }
