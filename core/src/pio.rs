@@ -12,6 +12,9 @@ pub const BLOCK: usize = 64;
 /// The card counts credits modulo this.
 const COUNTER_RANGE: usize = 1 << 11;
 const HALTED: u64 = 1 << 11;
+/// How often a send looks for credits. They are usually a bus round trip away, and giving up
+/// costs the caller a timer.
+const CREDIT_LOOKS: usize = 64;
 
 /// One of the two views of a ring.
 pub type View = Region<WriteCombining, WriteOnly>;
@@ -82,7 +85,7 @@ impl Ring {
 
     /// Whether a packet of any length would be accepted.
     pub fn has_room(&mut self) -> bool {
-        self.free >= self.longest || (self.collect_credits().is_ok() && self.free >= self.longest)
+        self.collect_credits().is_ok() && self.free >= self.longest
     }
 
     /// Starts afresh, as the card does when it is reset.
@@ -142,10 +145,7 @@ impl Ring {
         // that, a sender could wait for ever on a ring that is idle but looks too full.
         let mut ask = false;
         if self.free < blocks + self.longest {
-            self.collect_credits()?;
-            if self.free < blocks {
-                return Err(Stall::Full);
-            }
+            self.await_credits(blocks)?;
             ask = self.free < blocks + self.longest;
         }
         self.free -= blocks;
@@ -177,6 +177,17 @@ impl Ring {
     }
 
     #[cold]
+    fn await_credits(&mut self, blocks: usize) -> Result<(), Stall> {
+        for _ in 0..CREDIT_LOOKS {
+            self.collect_credits()?;
+            if self.free >= blocks {
+                return Ok(());
+            }
+            core::hint::spin_loop();
+        }
+        Err(Stall::Full)
+    }
+
     fn collect_credits(&mut self) -> Result<(), Stall> {
         let word = u64::from_le(self.credit.read());
         fence::from_device();

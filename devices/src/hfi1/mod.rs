@@ -134,7 +134,8 @@ impl Carrier for Hfi1 {
             0 => Err(error!(Unreachable, "the peer has no Omni-Path context")),
             _ => Err(error!(
                 Unreachable,
-                "the peer is on another Omni-Path subnet: set TAGWIRE_HFI1_UNIT or TAGWIRE_HFI1_RAILS"
+                "the peer is on another Omni-Path subnet: set TAGWIRE_HFI1_UNIT or \
+                 TAGWIRE_HFI1_RAILS"
             )),
         }
     }

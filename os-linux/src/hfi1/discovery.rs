@@ -125,7 +125,8 @@ impl Sysfs<'_> {
         let (unit, offered) = (self.unit, offered.join(", "));
         Err(error!(
             Invalid,
-            "TAGWIRE_HFI1_PKEY={key:#06x} is not among the partition keys of unit {unit}: [{offered}]"
+            "TAGWIRE_HFI1_PKEY={key:#06x} is not among the partition keys of unit {unit}: \
+             [{offered}]"
         ))
     }
 
