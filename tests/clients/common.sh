@@ -3,7 +3,6 @@
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 need=$root/tests/need
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/tagwire
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 passed=0

@@ -3,5 +3,7 @@
 #[doc(hidden)]
 pub mod pmi;
 pub mod raw;
+mod vector;
 
 pub use tagwire_core::{Address, Error, ErrorKind, JobKey, Peer, Result};
+pub use vector::AddressVector;

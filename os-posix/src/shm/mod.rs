@@ -2,6 +2,7 @@
 
 mod letters;
 mod mapping;
+pub mod named;
 
 use std::io::{self, ErrorKind as IoKind};
 use std::marker::PhantomData;
