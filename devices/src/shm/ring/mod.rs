@@ -6,6 +6,8 @@
 //! where a stamp does, and a stamp differs from that of the lap before, so nothing is cleared.
 
 mod reader;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod writer;
 
 use core::cell::UnsafeCell;
