@@ -9,15 +9,17 @@ use core::time::Duration;
 
 use tagwire_core::address::{RouteKind, Routes, Secret};
 use tagwire_core::device::{Device, Limits, Link, Sink};
-use tagwire_core::handshake::Greeting;
+use tagwire_core::handshake::{Greeting, Refusal};
+use tagwire_core::memory::try_push;
 use tagwire_core::{Address, Descriptor, Instant, Peer, Platform, Result};
 
 use super::call::Call;
 use super::greeter::STREAM;
 use super::links::{DELIVERY_CHECK, Links};
-use super::lobby::{Desk, Lobby};
+use super::lobby::{Arrival, Desk, Lobby};
+use super::rails::Handover;
 use super::{Patience, Ready, Sockets, Token};
-use crate::ip::{Network, Route};
+use crate::ip::{Network, Ports, Route};
 
 const MAX_BUSY: usize = 2;
 /// While the other links are quiet, one poll in this many asks about them.
@@ -30,6 +32,8 @@ const NAP: Duration = Duration::from_millis(1);
 pub struct Tcp<S: Sockets> {
     links: Links<S>,
     lobby: Option<Lobby<S>>,
+    /// Where callers that ask for a rail go, if we have rails.
+    handover: Option<Handover<S::Socket>>,
     network: Network,
     platform: Arc<dyn Platform>,
     local: Address,
@@ -43,16 +47,17 @@ pub struct Tcp<S: Sockets> {
 }
 
 impl<S: Sockets> Tcp<S> {
+    /// One that makes calls, and takes none by itself.
     pub fn new(
         sockets: S,
-        lobby: Option<Lobby<S>>,
         network: Network,
         patience: Patience,
         platform: Arc<dyn Platform>,
     ) -> Result<Self> {
         Ok(Self {
             links: Links::new(sockets, patience)?,
-            lobby,
+            lobby: None,
+            handover: None,
             network,
             platform,
             local: Address::new(0, 0, Secret::NONE, Routes::default()),
@@ -62,6 +67,22 @@ impl<S: Sockets> Tcp<S> {
             expects_proof: false,
             draining: false,
         })
+    }
+
+    pub fn listen(&mut self, ports: &Ports, handover: Option<Handover<S::Socket>>) -> Result<()> {
+        self.lobby = Some(Lobby::open(&mut self.links.sockets, &self.network, ports)?);
+        self.handover = handover;
+        Ok(())
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Takes a caller that came to another device's port.
+    pub fn admit(&mut self, arrival: Arrival<S::Socket>, sink: &mut dyn Sink) {
+        self.links
+            .admit(arrival, &self.local, None, self.platform.now(), sink);
     }
 
     /// Calls `remote` on at least one route, with `word` to say what for.
@@ -122,7 +143,15 @@ impl<S: Sockets> Tcp<S> {
             Token::Visitor(visitor) => {
                 if let Some(arrival) = lobby.hear(&mut desk, visitor) {
                     let shortage = lobby.restock(desk.sockets).err();
-                    self.links.admit(arrival, &self.local, shortage, now, sink);
+                    match (arrival.proof.word(), &self.handover) {
+                        (STREAM, _) => self.links.admit(arrival, &self.local, shortage, now, sink),
+                        // Without memory the connection closes, and the caller tries again.
+                        (_, Some(handover)) if shortage.is_none() => {
+                            _ = try_push(&mut handover.lock(), arrival)
+                        }
+                        (_, Some(_)) => arrival.refuse(Refusal::Exhausted),
+                        (_, None) => arrival.refuse(Refusal::Sizes),
+                    }
                 }
             }
             Token::Link(_) => {}

@@ -8,6 +8,8 @@ use super::Socket;
 
 /// The caller's word for a connection that is a link by itself.
 pub const STREAM: u64 = 0;
+/// Its word for the first of several rails; the others count on from this.
+pub const FIRST_RAIL: u64 = 1;
 
 pub const NOT_OURS: Error = Error::new(ErrorKind::Protocol, "another program answers there");
 

@@ -128,30 +128,24 @@ impl<S: Sockets> Links<S> {
         now: Instant,
         sink: &mut dyn Sink,
     ) {
-        let Arrival {
-            socket,
-            from,
-            proof,
-        } = arrival;
-        let refuse = |socket, refusal| drop(greet(&socket, &proof.refuse(refusal)));
         let Ok(link) = self.add(Peer::from_index(0)) else {
-            return refuse(socket, Refusal::Exhausted);
+            return arrival.refuse(Refusal::Exhausted);
         };
-        match sink.accept(link, proof.caller()) {
+        match sink.accept(link, arrival.proof.caller()) {
             Ok(peer) => self.entries[link].peer = peer,
             Err(refusal) => {
                 self.remove(link);
-                return refuse(socket, refusal);
+                return arrival.refuse(refusal);
             }
         }
         let opened = match shortage {
             Some(error) => {
-                log::warn!("tcp: refused a peer at {from}: {error}");
-                refuse(socket, Refusal::Exhausted);
+                log::warn!("tcp: refused a peer at {}: {error}", arrival.from);
+                arrival.refuse(Refusal::Exhausted);
                 Err(error)
             }
-            None => greet(&socket, &proof.accept(local, 0))
-                .and_then(|()| self.open(link, socket, from, now)),
+            None => greet(&arrival.socket, &arrival.proof.accept(local, 0))
+                .and_then(|()| self.open(link, arrival.socket, arrival.from, now)),
         };
         if let Err(error) = opened {
             sink.lost(self.entries[link].peer, link, error);

@@ -6,7 +6,7 @@
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
-use tagwire_core::handshake::{Answer, Greeting};
+use tagwire_core::handshake::{Answer, Greeting, Refusal};
 use tagwire_core::slab::{List, Slab};
 use tagwire_core::{Address, Error, ErrorKind, Instant, Result};
 
@@ -28,6 +28,13 @@ pub struct Arrival<K> {
     pub socket: K,
     pub from: IpAddr,
     pub proof: Greeting,
+}
+
+impl<K: Socket> Arrival<K> {
+    pub fn refuse(self, refusal: Refusal) {
+        // If this fails, the caller is gone or will try again.
+        let _ = greet(&self.socket, &self.proof.refuse(refusal));
+    }
 }
 
 struct Visitor<K> {

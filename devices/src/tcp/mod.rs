@@ -5,6 +5,7 @@ mod device;
 mod greeter;
 mod links;
 mod lobby;
+mod rails;
 mod socket;
 mod stream;
 
@@ -13,15 +14,18 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+#[doc(hidden)]
+pub use rails::Deframer;
 pub use socket::{Await, Ready, Socket, Sockets};
+use tagwire_core::datagram::Reliable;
 use tagwire_core::device::{Device, Link};
-use tagwire_core::memory::{try_box, try_push};
+use tagwire_core::memory::{try_arc, try_box, try_push};
 use tagwire_core::settings::{Kind, SILENCE_TIMEOUT, Setting, Settings};
 use tagwire_core::{Platform, Result};
 
 use crate::ip::{Network, Ports};
 use device::Tcp;
-use lobby::Lobby;
+use rails::Rails;
 
 static RETRIES: Setting = Setting {
     name: "TAGWIRE_TCP_RETRIES",
@@ -50,11 +54,20 @@ pub fn open<S: Sockets>(
     new_sockets: impl Fn() -> Result<S>,
 ) -> Result<Vec<Box<dyn Device>>> {
     let patience = Patience::from_settings(settings)?;
-    let mut sockets = new_sockets()?;
-    let lobby = Lobby::open(&mut sockets, &network, &Ports::from_settings(settings)?)?;
-    let tcp = Tcp::new(sockets, Some(lobby), network, patience, platform)?;
+    let new_tcp = || Tcp::new(new_sockets()?, network.clone(), patience, platform.clone());
     let mut devices: Vec<Box<dyn Device>> = Vec::new();
-    try_push(&mut devices, try_box(tcp)?)?;
+    let mut handover = None;
+    if network.rail_count() > 1 {
+        let shared = handover.insert(try_arc(spin::Mutex::default())?);
+        let rails = Rails::new(new_tcp()?, shared.clone());
+        try_push(
+            &mut devices,
+            try_box(Reliable::new(rails, settings, platform.clone())?)?,
+        )?;
+    }
+    let mut plain = new_tcp()?;
+    plain.listen(&Ports::from_settings(settings)?, handover)?;
+    try_push(&mut devices, try_box(plain)?)?;
     Ok(devices)
 }
 
