@@ -6,5 +6,6 @@ pub mod platform;
 pub mod readiness;
 pub mod shm;
 pub mod tcp;
+pub mod thread;
 pub mod udp;
 pub mod wait;

@@ -1,5 +1,6 @@
 //! Tagged messages, remote reads and writes, and atomics for parallel jobs.
 
+pub mod names;
 #[doc(hidden)]
 pub mod pmi;
 pub mod raw;

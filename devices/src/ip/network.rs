@@ -291,7 +291,8 @@ impl Network {
         chosen.find(|&(_, at)| self.interfaces[at].reaches(address))
     }
 
-    fn is_own(&self, address: IpAddr) -> bool {
+    /// Whether `address` leads to this host.
+    pub fn is_own(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.interfaces.iter().any(|it| it.address == address)
     }
 

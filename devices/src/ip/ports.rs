@@ -5,7 +5,7 @@ use core::fmt;
 use core::ops::RangeInclusive;
 
 use tagwire_core::memory::try_push;
-use tagwire_core::settings::Settings;
+use tagwire_core::settings::{Setting, Settings};
 use tagwire_core::{Result, error};
 
 use super::PORTS;
@@ -17,7 +17,12 @@ pub struct Ports(Vec<RangeInclusive<u16>>);
 impl Ports {
     /// Reads the setting. A range is written `5000-5099` or `5000:5099`.
     pub fn from_settings(settings: &Settings) -> Result<Self> {
-        let text = settings.text(&PORTS);
+        Self::read(settings, &PORTS)
+    }
+
+    /// Reads another setting of the same form.
+    pub fn read(settings: &Settings, setting: &Setting) -> Result<Self> {
+        let text = settings.text(setting);
         let mut ranges = Vec::new();
         if text.eq_ignore_ascii_case("any") || text == "0" {
             return Ok(Self(ranges));
@@ -28,13 +33,18 @@ impl Ports {
             let range = port(first)
                 .zip(port(last))
                 .filter(|(first, last)| first <= last);
-            let (first, last) = range.ok_or_else(|| PORTS.reject(text))?;
+            let (first, last) = range.ok_or_else(|| setting.reject(text))?;
             try_push(&mut ranges, first..=last)?;
         }
         if ranges.is_empty() {
-            return Err(PORTS.reject(text));
+            return Err(setting.reject(text));
         }
         Ok(Self(ranges))
+    }
+
+    /// Each port in order; none if any will do.
+    pub fn listed(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().cloned().flatten()
     }
 
     /// Offers `bind` each port until it returns something; `None` means that the port is taken.
@@ -42,7 +52,7 @@ impl Ports {
     /// the system picks for one address may be taken on the next.
     pub fn bind<T>(&self, mut bind: impl FnMut(u16) -> Result<Option<T>>) -> Result<T> {
         let any = core::iter::repeat_n(0, if self.0.is_empty() { 8 } else { 0 });
-        let mut ports = any.chain(self.0.iter().cloned().flatten());
+        let mut ports = any.chain(self.listed());
         let bound = ports.find_map(|port| bind(port).transpose());
         bound.unwrap_or_else(|| {
             Err(error!(
