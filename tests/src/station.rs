@@ -50,7 +50,7 @@ impl<D: Device> Station<D> {
         device.advertise(&mut routes);
         let address = Address::new(id, platform.host(), JobKey([7; 16]).secret_of(id), routes);
         device.start(&address).unwrap();
-        let byte = |at: usize| (((at % PERIOD).pow(2) * 0x9e37_79b9) >> 24) as u8;
+        let byte = |at: usize| ((at as u64).pow(3) % PERIOD as u64) as u8;
         let lines = Lines {
             all: Vec::new(),
             pattern: (0..2 * PERIOD).map(byte).collect(),

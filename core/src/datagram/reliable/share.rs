@@ -53,6 +53,7 @@ impl Share {
 
     fn among(&self, at_least: usize) -> u32 {
         let senders = self.senders.max(self.senders_before).max(at_least);
-        (self.queue / senders).clamp(MIN_WINDOW, MAX_WINDOW) as u32
+        // Each may overshoot by a packet, and others send too.
+        (self.queue / 4 * 3 / senders).clamp(MIN_WINDOW, MAX_WINDOW) as u32
     }
 }

@@ -115,7 +115,7 @@ pub struct Stamp {
 impl Stamp {
     pub fn new(key: [u8; 16], from_caller: bool, link: u32) -> Self {
         let [a, b]: [U64; 2] = zerocopy::transmute!(key);
-        let key = if from_caller { [a, b] } else { [b, a] }.map(U64::get);
+        let key = [a.get(), if from_caller { b.get() } else { !b.get() }];
         Self { key, link }
     }
 
