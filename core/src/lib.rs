@@ -17,6 +17,7 @@ pub mod memory;
 pub mod mmio;
 pub mod pio;
 mod platform;
+pub mod rings;
 pub mod settings;
 pub mod slab;
 
