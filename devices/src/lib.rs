@@ -9,6 +9,8 @@ extern crate std;
 pub mod hfi1;
 pub mod ip;
 pub mod loopback;
+pub mod mellanox;
+pub mod rdma;
 pub mod shm;
 pub mod tcp;
 pub mod udp;

@@ -1,0 +1,168 @@
+//! What the device needs from a card: memory, queue pairs and one completion queue.
+
+use bitflags::bitflags;
+use tagwire_core::device::Direction;
+use tagwire_core::memory::Span;
+use tagwire_core::{Descriptor, Error, Result};
+
+use super::Syndrome;
+
+bitflags! {
+    /// What a card may do to registered memory besides reading it for us. The values are Linux's.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u32 {
+        /// Write it for us.
+        const LOCAL_WRITE = 1;
+        /// Write it for a peer. This needs `LOCAL_WRITE` too.
+        const REMOTE_WRITE = 2;
+        /// Read it for a peer.
+        const REMOTE_READ = 4;
+    }
+}
+
+/// Memory that a card knows.
+#[derive(Debug)]
+pub struct Registration {
+    /// Whatever `deregister` needs.
+    pub handle: u64,
+    /// Names it in our own work.
+    pub local_key: u32,
+    /// Names it in a peer's.
+    pub remote_key: u32,
+}
+
+/// Makes memory known to a card, by its virtual addresses.
+pub trait Registrar: Send {
+    /// Pins `span`, which is not empty.
+    ///
+    /// # Safety
+    /// `span` stays valid for `access` until `deregister`.
+    unsafe fn register(&mut self, span: Span, access: Access) -> Result<Registration>;
+
+    /// Once this returns, the card no longer touches the memory.
+    fn deregister(&mut self, registration: Registration);
+
+    /// The most bytes that one request may move.
+    fn largest_request(&self) -> usize;
+}
+
+/// A range of registered memory, ours or a peer's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Its first byte.
+    pub address: u64,
+    /// Its length, from 1 to [`Registrar::largest_request`].
+    pub len: u32,
+    /// The key of its registration.
+    pub key: u32,
+}
+
+/// A request for a send queue.
+#[derive(Clone, Copy, Debug)]
+pub enum Work<'a> {
+    /// Sends bytes that are copied now: at most [`PairFacts::inline`], and maybe none.
+    Inline {
+        /// Travels beside the bytes.
+        immediate: u32,
+        /// The bytes, in two parts.
+        parts: [&'a [u8]; 2],
+    },
+    /// Sends registered memory.
+    Send {
+        /// Travels beside the bytes.
+        immediate: u32,
+        /// The bytes.
+        local: Piece,
+    },
+    /// An RDMA read or write.
+    Transfer {
+        /// Which of the two.
+        direction: Direction,
+        /// Our memory.
+        local: Piece,
+        /// The peer's, of the same length.
+        remote: Piece,
+    },
+    /// An RDMA write of no bytes. The peer's card answers it, and the peer never knows.
+    Probe,
+}
+
+/// The end of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// The number of its queue pair.
+    pub pair: u32,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+/// How a request ended. Each queue ends its requests in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The oldest signalled request of the send queue is done, and so are those before it.
+    Sent,
+    /// The oldest receive buffer holds a message.
+    Received {
+        /// Its length, as the card claims.
+        len: u32,
+        /// What travelled beside it.
+        immediate: u32,
+    },
+    /// The queue pair is broken.
+    Failed(Syndrome),
+}
+
+/// A batch of completions.
+pub type Completions = heapless::Deque<Completion, 16>;
+
+/// What a new queue pair is like.
+#[derive(Clone, Copy, Debug)]
+pub struct PairFacts {
+    /// Its number, which is never 0.
+    pub number: u32,
+    /// The most bytes of a [`Work::Inline`].
+    pub inline: usize,
+}
+
+/// A card, with a completion queue of [`Tuning::completions`](super::Tuning::completions) entries.
+pub trait Adapter: Registrar {
+    /// A reliable-connected queue pair.
+    type Pair: Send;
+
+    /// Makes a pair whose queues hold `depth` requests each, ready to take receives.
+    fn create_pair(&mut self, depth: u32) -> Result<(Self::Pair, PairFacts)>;
+
+    /// Once this returns the pair touches no memory, and no later pair gets its completions.
+    fn destroy_pair(&mut self, pair: Self::Pair);
+
+    /// Adds a receive buffer. If the card will not have it, a completion says so.
+    ///
+    /// # Safety
+    /// The card may write `buffer` until the completion or `destroy_pair`. The queue has room.
+    unsafe fn post_receive(&mut self, pair: &mut Self::Pair, buffer: Piece);
+
+    /// Adds a request, which need not start before `announce`. It gets a completion if it is
+    /// `signalled` or fails.
+    ///
+    /// # Safety
+    /// The card may use the memory that it names until it ends. The queue has room.
+    unsafe fn post(&mut self, pair: &mut Self::Pair, work: Work<'_>, signalled: bool);
+
+    /// Starts what was posted.
+    fn announce(&mut self, _pair: &mut Self::Pair) {}
+
+    /// Fills an empty batch. If it stays empty, so is the completion queue.
+    fn poll(&mut self, completions: &mut Completions);
+
+    /// Clears the descriptor, and has the next completion make it readable. One that is there
+    /// already may not.
+    fn arm(&mut self);
+
+    /// What to sleep on. Without one, `arm` is not called and a sleeper wakes to look.
+    fn descriptor(&self) -> Option<Descriptor>;
+
+    /// Why the card as a whole has stopped working, if it has and can tell.
+    fn failure(&mut self) -> Option<Error> {
+        None
+    }
+}

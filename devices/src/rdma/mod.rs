@@ -1,0 +1,374 @@
+//! The device that `verbs` and `mellanox` both are: a link is a reliable-connected queue pair.
+//!
+//! The stream travels as sends into buffers that the receiver posted and gave credit for. Direct
+//! transfers are RDMA reads and writes. An [`Adapter`] drives the card, and a [`Connector`] joins
+//! the pairs: [`DatagramConnector`] where we may set a pair's destination ourselves, and
+//! [`KernelConnector`] where only the kernel may.
+
+mod adapter;
+mod buffers;
+mod channel;
+mod connector;
+mod datagram;
+mod direct;
+mod kernel;
+mod links;
+mod opening;
+pub mod path;
+pub mod settings;
+mod syndrome;
+
+use alloc::sync::Arc;
+use core::mem::ManuallyDrop;
+use core::time::Duration;
+
+use tagwire_core::address::Routes;
+use tagwire_core::device::{Device, Direction, Exposure, Flow, Limits, Link, Sink};
+use tagwire_core::memory::Span;
+use tagwire_core::{Address, Descriptor, Error, Instant, Peer, Platform, Result, error};
+
+pub use adapter::{
+    Access, Adapter, Completion, Completions, Outcome, PairFacts, Piece, Registrar, Registration,
+    Work,
+};
+pub use connector::{Connector, Event};
+pub use datagram::{DatagramConnector, Watch};
+pub use kernel::{KernelConnector, PRIVATE_LEN, Signal, Switchboard};
+pub use settings::{SETTINGS, Tuning};
+pub use syndrome::Syndrome;
+
+use buffers::Pool;
+use channel::{Held, Kind};
+use direct::Direct;
+use links::{Links, State};
+
+/// The pool has enough send buffers to fill this many links.
+const BUSY_LINKS: u32 = 4;
+/// How often a sleeper looks at a card that cannot wake it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a device that is dropped waits for its goodbyes to leave.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// A device over the queue pairs of one card.
+pub struct Rdma<A: Adapter, C: Connector<A>> {
+    name: &'static str,
+    connector: C,
+    card: A,
+    tuning: Tuning,
+    platform: Arc<dyn Platform>,
+    local: Option<Address>,
+    pool: ManuallyDrop<Pool>,
+    links: Links<A>,
+    direct: Direct,
+    /// Taken from the card, and not yet acted on.
+    completions: Completions,
+    /// Pairs destroyed since the completion queue was last empty, which may still take up room.
+    departed: u32,
+    next_probe: Instant,
+}
+
+impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
+    /// Makes the device called `name`. The `card` was opened with the same `tuning`.
+    pub fn new(
+        name: &'static str,
+        mut card: A,
+        connector: C,
+        tuning: Tuning,
+        platform: Arc<dyn Platform>,
+    ) -> Result<Self> {
+        let pool = Pool::new(&mut card, tuning.slot_size, BUSY_LINKS * tuning.slots)?;
+        Ok(Self {
+            name,
+            connector,
+            card,
+            tuning,
+            platform,
+            local: None,
+            pool: ManuallyDrop::new(pool),
+            links: Links::default(),
+            direct: Direct::default(),
+            completions: Completions::new(),
+            departed: 0,
+            next_probe: Instant(0),
+        })
+    }
+
+    /// Whether there are completions to act on.
+    #[inline]
+    fn refill(&mut self) -> bool {
+        if self.completions.is_empty() {
+            self.card.poll(&mut self.completions);
+            if self.completions.is_empty() {
+                self.departed = 0;
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn complete(&mut self, link: Link, outcome: Outcome, sink: &mut dyn Sink) -> Result<Flow> {
+        let entry = &mut self.links.all[link];
+        let (card, channel) = (&mut self.card, &mut entry.channel);
+        match (outcome, &entry.state) {
+            (_, State::Lost) => {}
+            (Outcome::Received { len, immediate }, &State::Open(peer)) => {
+                let deliver = |kind, bytes: &[u8]| match kind {
+                    Kind::Bytes if bytes.is_empty() => Ok(Flow::More),
+                    Kind::Bytes => Ok(sink.receive(peer, bytes)),
+                    Kind::Goodbye => Err(error!(PeerLost, "the peer ended the link")),
+                    Kind::Greeting => Err(error!(Protocol, "the peer greeted an open link")),
+                };
+                return channel.receive(card, len, immediate, deliver)?;
+            }
+            (Outcome::Received { len, immediate }, _) => self.hear(link, len, immediate, sink)?,
+            (Outcome::Sent, _) => match channel.complete()? {
+                Held::Nothing => {}
+                Held::Buffer(index) => self.pool.free.push(index),
+                Held::Transfer(index) => {
+                    if let Some(ticket) = self.direct.finish(card, index) {
+                        sink.transferred(ticket, true);
+                    }
+                }
+            },
+            (Outcome::Failed(syndrome), state) => {
+                let name = self.name;
+                return Err(card.failure().unwrap_or_else(|| match state {
+                    State::Open(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
+                    _ => error!(Unreachable, "the {name} link did not open: {syndrome}"),
+                }));
+            }
+        }
+        Ok(Flow::More)
+    }
+
+    /// Sends whatever a link was keeping for lack of room or credit.
+    #[inline]
+    fn settle(&mut self, link: Link) {
+        let entry = &mut self.links.all[link];
+        let (card, channel) = (&mut self.card, &mut entry.channel);
+        if let Some(greeting) = &entry.unsent {
+            if !(entry.connected && channel.greet(card, greeting)) {
+                return;
+            }
+            entry.unsent = None;
+        }
+        match &mut entry.state {
+            State::Open(_) => {
+                channel.return_credits(card);
+                if !entry.waiting.is_empty() {
+                    self.direct.pump(card, channel, &mut entry.waiting);
+                }
+            }
+            State::Leaving { said: true } if channel.is_idle() => self.release(link),
+            State::Leaving { said } => *said = *said || channel.say_goodbye(card),
+            _ => {}
+        }
+    }
+
+    /// Reports a link as lost if the endpoint knows of it, and else forgets it.
+    #[cold]
+    fn fail(&mut self, link: Link, error: Error, sink: &mut dyn Sink) {
+        let state = &mut self.links.all[link].state;
+        match *state {
+            State::Calling { peer, .. } | State::Open(peer) => {
+                *state = State::Lost;
+                sink.lost(peer, link, error);
+            }
+            State::Answering { .. } | State::Leaving { .. } => self.release(link),
+            State::Lost => {}
+        }
+    }
+
+    /// Destroys a link's queue pair, and then what that may have been using.
+    fn release(&mut self, link: Link) {
+        let Some(entry) = self.links.remove(link) else {
+            return;
+        };
+        let pair = entry.channel.number();
+        (self.connector).hang_up(&mut self.card, self.platform.now(), pair);
+        entry.channel.destroy(&mut self.card, &mut self.pool);
+        self.direct.end_link(&mut self.card, link);
+        for completion in self.completions.iter_mut().filter(|it| it.pair == pair) {
+            completion.pair = 0;
+        }
+        self.departed += 1;
+    }
+
+    /// A card says nothing of a peer's death until it has something to send there.
+    fn probe_links(&mut self, now: Instant, sink: &mut dyn Sink) {
+        let failure = self.card.failure();
+        for link in 0..self.links.all.bound() {
+            let Some(entry) = self.links.all.get_mut(link) else {
+                continue;
+            };
+            match (&entry.state, &failure) {
+                (_, Some(error)) => self.fail(link, error.clone(), sink),
+                (State::Answering { until }, _) if now >= *until => self.release(link),
+                (State::Calling { .. } | State::Open(_), _) if entry.connected => {
+                    entry.channel.probe(&mut self.card);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: self.tuning.slot_size * self.tuning.slots as usize / 8,
+            direct: self.tuning.direct,
+            shares_memory: false,
+        }
+    }
+
+    fn advertise(&mut self, routes: &mut Routes) {
+        self.connector.advertise(&mut self.card, routes);
+    }
+
+    fn start(&mut self, local: &Address) -> Result<()> {
+        self.local = Some(*local);
+        self.connector.start(&mut self.card, local)
+    }
+
+    fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
+        self.call(peer, remote)
+    }
+
+    fn disconnect(&mut self, link: Link) {
+        let Some(entry) = self.links.all.get_mut(link) else {
+            return;
+        };
+        let works = entry.connected && !matches!(entry.state, State::Lost);
+        // Only the end of its queue pair stops a transfer at once.
+        if !works || self.direct.is_transferring(link) {
+            return self.release(link);
+        }
+        entry.state = State::Leaving { said: false };
+        self.direct.end_link(&mut self.card, link);
+        self.settle(link);
+    }
+
+    #[inline]
+    fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        let (card, pool) = (&mut self.card, &mut self.pool);
+        (self.links.open(link)).is_some_and(|it| it.channel.send(card, pool, [header, payload]))
+    }
+
+    fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
+        let (card, pool) = (&mut self.card, &mut self.pool);
+        (self.links.open(link)).map_or(0, |it| it.channel.write(card, pool, parts))
+    }
+
+    fn drained(&mut self, link: Link) -> bool {
+        let Some(entry) = self.links.open(link).filter(|it| !it.channel.is_idle()) else {
+            return true;
+        };
+        entry.channel.probe(&mut self.card);
+        false
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        if !self.refill() {
+            return false;
+        }
+        while let Some(Completion { pair, outcome }) = self.completions.pop_front() {
+            let Some(link) = self.links.of_pair(pair) else {
+                continue;
+            };
+            match self.complete(link, outcome, sink) {
+                Err(error) => self.fail(link, error, sink),
+                Ok(flow) => {
+                    self.settle(link);
+                    if flow == Flow::Enough {
+                        break;
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
+        self.take_calls(now, sink);
+        if now >= self.next_probe {
+            self.next_probe = now + self.tuning.probe;
+            self.probe_links(now, sink);
+        }
+        !self.links.all.is_empty() || self.departed > 0
+    }
+
+    fn arm(&mut self) -> Option<Instant> {
+        let mut until = self.connector.arm()?;
+        match self.descriptor() {
+            Some(_) => self.card.arm(),
+            None => until = until.min(self.platform.now() + LOOK_INTERVAL),
+        }
+        if !self.links.all.is_empty() {
+            until = until.min(self.next_probe);
+        }
+        (!self.refill()).then_some(until)
+    }
+
+    fn descriptor(&self) -> Option<Descriptor> {
+        self.connector.descriptor(&self.card)
+    }
+
+    unsafe fn expose(&mut self, link: Link, buffer: Span, way: Direction) -> Option<Exposure> {
+        self.links.open(link)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.direct.expose(&mut self.card, link, buffer, way) }
+    }
+
+    fn conceal(&mut self, link: Link, exposure: &Exposure) {
+        self.direct.conceal(&mut self.card, link, exposure);
+    }
+
+    unsafe fn transfer(
+        &mut self,
+        link: Link,
+        direction: Direction,
+        local: Span,
+        remote: &Exposure,
+        ticket: u64,
+    ) -> bool {
+        let Some(entry) = self.links.open(link) else {
+            return false;
+        };
+        let (card, queue) = (&mut self.card, (link, &mut entry.waiting));
+        // SAFETY: the caller's promise.
+        let queued = unsafe {
+            self.direct
+                .queue(card, queue, direction, local, remote, ticket)
+        };
+        self.settle(link);
+        queued.is_some()
+    }
+}
+
+impl<A: Adapter, C: Connector<A>> Drop for Rdma<A, C> {
+    fn drop(&mut self) {
+        for link in 0..self.links.all.bound() {
+            match self.links.all.get(link).map(|entry| &entry.state) {
+                Some(State::Answering { .. }) => self.release(link),
+                Some(State::Leaving { .. }) | None => {}
+                Some(_) => self.disconnect(link),
+            }
+        }
+        let until = self.platform.now() + LINGER;
+        while !self.links.all.is_empty() && self.platform.now() < until {
+            if !self.poll(&mut opening::Deaf) {
+                self.platform.yield_now();
+            }
+        }
+        (0..self.links.all.bound()).for_each(|link| self.release(link));
+        // SAFETY: the pool is not used again.
+        let pool = unsafe { ManuallyDrop::take(&mut self.pool) };
+        pool.buffers.free(&mut self.card);
+    }
+}
