@@ -100,12 +100,27 @@ impl<T> Slab<T> {
     /// Takes an entry out. It must be on no list.
     #[inline(always)]
     pub fn remove(&mut self, index: u32) -> Option<T> {
-        let slot = self.slots.get_mut(index as usize)?;
-        let value = slot.value.take()?;
+        self.vacate(index)?.take()
+    }
+
+    /// Like [`remove`](Self::remove), but drops the entry in its slot, which saves a copy.
+    #[inline(always)]
+    pub fn delete(&mut self, index: u32) {
+        if let Some(value) = self.vacate(index) {
+            *value = None;
+        }
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, index: u32) -> Option<&mut Option<T>> {
+        let slot = self
+            .slots
+            .get_mut(index as usize)
+            .filter(|slot| slot.value.is_some())?;
         slot.generation = slot.generation.wrapping_add(1);
         slot.next = core::mem::replace(&mut self.free, index);
         self.len -= 1;
-        Some(value)
+        Some(&mut slot.value)
     }
 
     /// The entry at `index`, if there is one.
@@ -151,6 +166,12 @@ impl<T> Slab<T> {
     #[inline(always)]
     pub fn next(&self, index: u32) -> Option<u32> {
         some(self.slots[index as usize].next)
+    }
+
+    /// `first`, and the entries that follow it on its list.
+    #[inline]
+    pub fn onward(&self, first: Option<u32>) -> impl Iterator<Item = u32> {
+        core::iter::successors(first, |index| self.next(*index))
     }
 }
 
@@ -202,6 +223,12 @@ impl List {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.head == NONE
+    }
+
+    /// The entries, oldest first.
+    #[inline]
+    pub fn iter<'a, T>(&self, slab: &'a Slab<T>) -> impl Iterator<Item = u32> + use<'a, T> {
+        slab.onward(self.first())
     }
 
     /// Appends an entry.
