@@ -80,6 +80,7 @@ impl ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Message,
+    sent_len: u64,
 }
 
 #[derive(PartialEq, Eq)]
@@ -118,14 +119,36 @@ impl Error {
     /// An error with a fixed message.
     pub const fn new(kind: ErrorKind, message: &'static str) -> Self {
         let message = Message(Cow::Borrowed(message));
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            sent_len: 0,
+        }
     }
 
     /// An error with a formatted message; [`error!`](crate::error!) is the short form.
     #[cold]
     pub fn format(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
         let message = Message::format(message);
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            sent_len: 0,
+        }
+    }
+
+    pub(crate) fn truncated(sent_len: u64, stored: usize) -> Self {
+        let message =
+            format_args!("the message has {sent_len} bytes, and the buffer only {stored}");
+        Self {
+            sent_len,
+            ..Self::format(ErrorKind::Truncated, message)
+        }
+    }
+
+    /// The true length of a message that was [truncated](ErrorKind::Truncated).
+    pub fn sent_len(&self) -> Option<u64> {
+        (self.sent_len > 0).then_some(self.sent_len)
     }
 
     /// What went wrong.

@@ -8,20 +8,49 @@ extern crate std;
 
 pub mod address;
 pub mod atomic;
+mod config;
+mod counter;
 pub mod datagram;
 pub mod device;
+mod endpoint;
+mod engine;
+mod envelope;
 mod error;
 pub mod handshake;
+mod hash;
 pub mod header_queue;
+mod matching;
 pub mod memory;
 pub mod mmio;
 pub mod pio;
 mod platform;
+mod region;
 pub mod rings;
 pub mod settings;
 pub mod slab;
+mod wire;
 
 pub use address::{Address, JobKey};
-pub use device::Peer;
+pub use config::{Config, SETTINGS};
+pub use counter::Counter;
+pub use device::{Devices, Peer};
+pub use endpoint::{
+    Borrowed, Claim, Element, Endpoint, Entry, Failed, MultiReceive, Op, Queue, Reply, Request,
+    Scope, Scoped, Source, Target, Vectored,
+};
+pub use engine::{ActiveMessage, Status};
+pub use envelope::{Envelope, Filter, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use platform::{Descriptor, Instant, Platform};
+pub use region::{Domain, Region, RegionOptions, Remote, Rights};
+
+/// Operations on raw buffers, for bindings to other languages.
+pub mod raw {
+    pub use crate::device::MAX_INJECT;
+    pub use crate::engine::{
+        Atomic, Buffers, ClaimId, Completion, CounterId, Engine, Flags, Idle, Inject,
+        MAX_ACTIVE_ARGS, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC, OpId, OpKind, Post, Queue, Reporting,
+        Rest,
+    };
+    pub use crate::memory::Span;
+}

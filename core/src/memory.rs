@@ -89,6 +89,31 @@ impl Span {
     }
 }
 
+/// The parts of `spans`, taken as one range, that hold `len` bytes from `offset`.
+pub(crate) fn pieces(
+    spans: &[Span],
+    mut offset: usize,
+    mut len: usize,
+) -> impl Iterator<Item = Span> {
+    let clipped = spans.iter().map_while(move |span| {
+        let piece = (len > 0).then(|| span.skip(offset).take(len))?;
+        (offset, len) = (offset.saturating_sub(span.len), len - piece.len);
+        Some(piece)
+    });
+    clipped.filter(|piece| piece.len > 0)
+}
+
+/// Stores as much of `bytes` as fits in `pieces`, and returns how much that was.
+///
+/// # Safety
+/// As for [`Span::store`], for each piece.
+pub(crate) unsafe fn scatter(pieces: impl Iterator<Item = Span>, bytes: &[u8]) -> usize {
+    pieces.fold(0, |stored, piece| {
+        // SAFETY: the caller's promise.
+        stored + unsafe { piece.store(&bytes[stored..]) }
+    })
+}
+
 /// Copies `len` bytes, without the cost of a call when they are one to two words.
 ///
 /// # Safety

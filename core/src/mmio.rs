@@ -8,8 +8,8 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use volatile::VolatilePtr;
-use volatile::access::{Readable, Writable};
 pub use volatile::access::{Access, ReadOnly, ReadWrite, WriteOnly};
+use volatile::access::{Readable, Writable};
 
 use crate::memory::Span;
 use crate::{Result, error};

@@ -4,10 +4,13 @@
 //! one peer. Framing, matching, credits and every protocol live above it, once. The endpoint calls
 //! the device; the device answers through a [`Sink`], only inside `poll` and `tick`.
 
+mod list;
 mod sink;
 
 use alloc::boxed::Box;
 
+pub(crate) use list::DeviceList;
+pub use list::Devices;
 pub use sink::{Flow, Sink};
 
 use crate::address::{Address, Routes};
@@ -24,6 +27,9 @@ pub const MAX_INJECT: usize = 4096;
 pub struct Peer(pub(crate) u32);
 
 impl Peer {
+    /// Stands for any source inside the engine. No peer has this number.
+    pub(crate) const ANY: Self = Self(u32::MAX);
+
     /// Peers are numbered from 0, in the order in which the endpoint learnt of them.
     pub const fn index(self) -> u32 {
         self.0

@@ -1,0 +1,89 @@
+//! The devices of one endpoint.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use super::Device;
+use crate::memory::try_push;
+use crate::{Result, error};
+
+/// The endpoint keeps a bit for each device.
+const MOST: usize = 32;
+
+/// Devices in the order in which a route to a peer is sought. The primary one, of type `F`, is
+/// compiled into the send and receive paths; the others cost an indirect call.
+pub struct Devices<F> {
+    pub(crate) primary: Option<F>,
+    /// `None` marks the place of the primary device.
+    order: Vec<Option<Box<dyn Device>>>,
+}
+
+impl<F> Default for Devices<F> {
+    fn default() -> Self {
+        Self {
+            primary: None,
+            order: Vec::new(),
+        }
+    }
+}
+
+impl<F: Device> Devices<F> {
+    /// Appends the primary device.
+    pub fn push_primary(&mut self, device: F) -> Result<()> {
+        if self.primary.is_some() {
+            return Err(error!(Invalid, "there is a primary device already"));
+        }
+        self.append(None)?;
+        self.primary = Some(device);
+        Ok(())
+    }
+
+    /// Appends another device.
+    pub fn push(&mut self, device: Box<dyn Device>) -> Result<()> {
+        self.append(Some(device))
+    }
+
+    /// Their names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        let primary = self.primary.as_ref().map(Device::name);
+        self.order
+            .iter()
+            .filter_map(move |other| other.as_deref().map(Device::name).or(primary))
+    }
+
+    pub(crate) fn primary_place(&self) -> Option<u8> {
+        self.order
+            .iter()
+            .position(Option::is_none)
+            .map(|place| place as u8)
+    }
+
+    fn append(&mut self, device: Option<Box<dyn Device>>) -> Result<()> {
+        if self.order.len() == MOST {
+            return Err(error!(Invalid, "an endpoint has at most {MOST} devices"));
+        }
+        try_push(&mut self.order, device)
+    }
+}
+
+/// [`Devices`] without its type, so that code off the hot path is compiled once.
+pub(crate) trait DeviceList {
+    fn count(&self) -> u8;
+    fn at(&mut self, place: u8) -> &mut dyn Device;
+}
+
+impl<F: Device> DeviceList for Devices<F> {
+    fn count(&self) -> u8 {
+        self.order.len() as u8
+    }
+
+    fn at(&mut self, place: u8) -> &mut dyn Device {
+        match &mut self.order[usize::from(place)] {
+            Some(device) => device.as_mut(),
+            None => self
+                .primary
+                .as_mut()
+                .expect("a place is empty only for the primary device"),
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! The safe API. It is sound whatever is forgotten or unwinds: a nonblocking operation owns its
+//! buffer, and a borrowed one is lent only inside a blocking call or a scope.
+
+mod buffer;
+mod handlers;
+mod multi;
+mod one_sided;
+mod op;
+mod orphans;
+mod peers;
+mod probe;
+mod queue;
+mod request;
+mod scope;
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use buffer::{Borrowed, Element, Source, Target, Vectored};
+pub use handlers::Reply;
+pub use multi::MultiReceive;
+pub use op::Op;
+pub use probe::Claim;
+pub use queue::{Entry, Queue};
+pub use request::{Failed, Request};
+pub use scope::{Scope, Scoped};
+
+use crate::device::{Device, Devices};
+use crate::engine::{Completion, Engine, Flags, Idle, Inject, OpId, Post};
+use crate::slab::Slab;
+use crate::{
+    Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
+};
+use op::{Action, Plan, Started};
+
+/// One party to a job. One thread owns it, and it takes no lock.
+///
+/// Operations move only while some call on the endpoint makes progress; every call that waits
+/// does. Dropping it closes it gracefully.
+pub struct Endpoint<F: Device> {
+    // First, so that the devices let go of every buffer before the orphans are freed.
+    engine: Engine<F>,
+    orphans: orphans::Orphanage,
+    handlers: Vec<(u32, handlers::Handler)>,
+    /// [`Flags::MORE`] inside a batch.
+    batching: Flags,
+    /// The table of the last scope, kept for the next.
+    scoped: Slab<OpId>,
+}
+
+impl<F: Device> Endpoint<F> {
+    /// Opens an endpoint on these devices.
+    pub fn new(config: &Config, platform: Arc<dyn Platform>, devices: Devices<F>) -> Result<Self> {
+        Ok(Self {
+            engine: Engine::new(config, platform, devices)?,
+            orphans: orphans::Orphanage::new()?,
+            handlers: Vec::new(),
+            batching: Flags::empty(),
+            scoped: Slab::default(),
+        })
+    }
+
+    /// Sends a message, and waits until `value` is free. On a lossless device, the message then
+    /// arrives whatever this endpoint does next.
+    #[inline(always)]
+    pub fn send<T: IntoBytes + Immutable + ?Sized>(
+        &mut self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        value: &T,
+    ) -> Result<()> {
+        self.run(Op::send(peer, envelope, value)).map(drop)
+    }
+
+    /// Waits for a message from `source`, or from anyone if that is `None`. A shorter one fills
+    /// the start of `into`; a longer one fills it and is an [error](Error::sent_len).
+    #[inline(always)]
+    pub fn recv<T: IntoBytes + FromBytes + ?Sized>(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+        into: &mut T,
+    ) -> Result<Status> {
+        self.run(Op::recv(source, filter, into))
+    }
+
+    /// Sends up to 4 KiB now, or returns false and sends nothing: the link is not open yet or is
+    /// full, or the peer has no memory for another unmatched message.
+    #[inline(always)]
+    pub fn inject<T: IntoBytes + Immutable + ?Sized>(
+        &mut self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        value: &T,
+    ) -> Result<bool> {
+        Ok(self
+            .engine
+            .inject(peer, envelope.into(), value.as_bytes())?
+            == Inject::Sent)
+    }
+
+    /// Runs any operation to its end.
+    #[inline(always)]
+    pub fn run<B>(&mut self, op: Op<B>) -> Result<Status> {
+        self.run_until(op, Instant::NEVER)
+    }
+
+    /// Like [`run`](Self::run), but cancels the operation if it has not matched or begun to leave
+    /// within `timeout`. One that has is waited for.
+    pub fn run_for<B>(&mut self, op: Op<B>, timeout: Duration) -> Result<Status> {
+        self.run_until(op, self.engine.deadline(timeout))
+    }
+
+    #[inline(always)]
+    fn run_until<B>(
+        &mut self,
+        Op { mut buffer, plan }: Op<B>,
+        deadline: Instant,
+    ) -> Result<Status> {
+        // SAFETY: the guard sees to it that the operation ends before the buffer goes.
+        let op = match unsafe { self.post(plan, &mut buffer, Post::default())? } {
+            Started::Ended(status) => return Ok(status),
+            Started::Pending(op) => op,
+        };
+        let guard = Unfinished { endpoint: self, op };
+        let timed_out = !guard.endpoint.await_end(op, deadline) && guard.endpoint.engine.cancel(op);
+        guard.endpoint.await_end(op, Instant::NEVER);
+        core::mem::forget(guard);
+        self.take_result(op).map_err(|error| {
+            if timed_out {
+                ErrorKind::TimedOut.into()
+            } else {
+                error
+            }
+        })
+    }
+
+    /// Lets the nonblocking operations that `body` starts share system calls. They leave when it
+    /// returns, or earlier if it makes progress.
+    #[inline]
+    pub fn batch<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = core::mem::replace(&mut self.batching, Flags::MORE);
+        let value = body(self);
+        self.batching = outer;
+        if outer.is_empty() {
+            self.engine.end_batch();
+        }
+        value
+    }
+
+    /// Moves every operation along and runs handlers, without waiting. Returns whether there was
+    /// anything to do.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        self.orphans.tend(&mut self.engine);
+        let worked = self.engine.progress();
+        worked | (!self.handlers.is_empty() && self.run_handlers())
+    }
+
+    /// Makes progress until `done` says so, or fails after `timeout`. It spins, yields and then
+    /// sleeps until a peer has news, so `done` should depend on this endpoint's work: on any
+    /// number of its requests, queues and counters.
+    #[inline]
+    pub fn wait_until(
+        &mut self,
+        timeout: Option<Duration>,
+        done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<()> {
+        let deadline = timeout.map_or(Instant::NEVER, |timeout| self.engine.deadline(timeout));
+        if self.progress_until(deadline, done) {
+            Ok(())
+        } else {
+            Err(ErrorKind::TimedOut.into())
+        }
+    }
+
+    /// One descriptor that stands for the whole endpoint in an event loop; see [`arm`](Self::arm).
+    pub fn descriptor(&self) -> Result<Descriptor> {
+        self.engine.platform().descriptor()
+    }
+
+    /// Prepares for a sleep on the [descriptor](Self::descriptor), and says how long that may
+    /// last: zero if there is work now. Make progress after it, and arm before each.
+    pub fn arm(&mut self) -> Duration {
+        self.engine
+            .arm()
+            .map_or(Duration::ZERO, |until| until - self.engine.platform().now())
+    }
+
+    /// Closes gracefully, within `TAGWIRE_CLOSE_TIMEOUT` or 1 s per 100 peers, whichever is more.
+    /// Pending sends finish first; it is an error if the time ran out on them.
+    pub fn close(mut self) -> Result<()> {
+        self.engine.close(None)
+    }
+
+    /// Like [`close`](Self::close), with `timeout` in place of the setting.
+    pub fn close_within(mut self, timeout: Duration) -> Result<()> {
+        self.engine.close(Some(timeout))
+    }
+
+    /// Closes at once. Peers' operations that depend on us fail.
+    pub fn abort(mut self) {
+        self.engine.abort();
+    }
+
+    /// The engine underneath.
+    ///
+    /// # Safety
+    /// The engine is not replaced, and the caller takes, redirects or closes none of the
+    /// operations and queues of the safe API in a way that outlives their handles.
+    #[inline(always)]
+    pub unsafe fn raw(&mut self) -> &mut Engine<F> {
+        &mut self.engine
+    }
+
+    /// # Safety
+    /// As for [`Plan::post`].
+    #[inline(always)]
+    unsafe fn post<B>(&mut self, plan: Plan<B>, buffer: &mut B, post: Post) -> Result<Started> {
+        if let Action::Claimed(Claim { tie: Some(tie), .. }) = &plan.action {
+            self.orphans.check(tie)?;
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            plan.post(
+                &mut self.engine,
+                buffer,
+                Post {
+                    flags: self.batching,
+                    ..post
+                },
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn await_end(&mut self, op: OpId, deadline: Instant) -> bool {
+        !self.engine.is_pending(op) || self.await_pending(op, deadline)
+    }
+
+    #[inline(never)]
+    fn await_pending(&mut self, op: OpId, deadline: Instant) -> bool {
+        self.progress_until(deadline, |endpoint| !endpoint.engine.is_pending(op))
+    }
+
+    #[inline(always)]
+    fn progress_until(
+        &mut self,
+        deadline: Instant,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        let (mut idle, mut worked) = (Idle::default(), true);
+        while !done(self) {
+            if !self.engine.rest(&mut idle, worked, deadline) {
+                return false;
+            }
+            worked = self.progress();
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn take_result(&mut self, op: OpId) -> Result<Status> {
+        let completion = self.engine.take(op).ok_or(ErrorKind::Invalid)?;
+        self.result_of(&completion)
+    }
+
+    #[inline(always)]
+    fn result_of(&self, completion: &Completion) -> Result<Status> {
+        let Completion { tag, len, data, .. } = *completion;
+        match completion.error {
+            None => Ok(Status {
+                source: completion.peer.unwrap_or(Peer::ANY),
+                tag,
+                len,
+                data,
+            }),
+            Some(kind) => Err(self
+                .engine
+                .explain(*completion)
+                .unwrap_or_else(|| Error::from(kind))),
+        }
+    }
+}
+
+impl<F: Device> Drop for Endpoint<F> {
+    fn drop(&mut self) {
+        if let Err(error) = self.engine.close(None) {
+            log::warn!("{error}");
+        }
+    }
+}
+
+/// Ends a blocking operation if a handler panics during its wait.
+struct Unfinished<'a, F: Device> {
+    endpoint: &'a mut Endpoint<F>,
+    op: OpId,
+}
+
+impl<F: Device> Drop for Unfinished<'_, F> {
+    fn drop(&mut self) {
+        self.endpoint.engine.give_up(|| [self.op]);
+    }
+}

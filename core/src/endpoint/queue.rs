@@ -1,0 +1,168 @@
+//! Completion queues that own the buffers of their operations.
+
+use core::mem::MaybeUninit;
+
+use super::op::Started;
+use super::orphans::{Remains, Tie};
+use super::{Endpoint, Failed, Op};
+use crate::device::Device;
+use crate::engine::{self, Flags, OpId, Post};
+use crate::slab::Slab;
+use crate::{Result, Status};
+
+/// Hears of operations in the order in which they end. It holds any number, and loses none.
+///
+/// Dropping it treats its operations as dropped [`Request`](super::Request)s.
+pub struct Queue<B: Send + 'static> {
+    queue: engine::Queue,
+    submitted: Slab<Submitted<B>>,
+    tie: Tie,
+}
+
+struct Submitted<B> {
+    context: u64,
+    quiet: bool,
+    op: Option<OpId>,
+    /// Not a plain `B`, as moving a `Box` would claim that nothing else points into it.
+    buffer: MaybeUninit<B>,
+}
+
+impl<B> Drop for Submitted<B> {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is there unless `into_buffer` took it, which skips this.
+        unsafe { self.buffer.assume_init_drop() }
+    }
+}
+
+impl<B> Submitted<B> {
+    fn into_buffer(self) -> B {
+        let this = core::mem::ManuallyDrop::new(self);
+        // SAFETY: the buffer is moved out once, and `this` is never dropped.
+        unsafe { this.buffer.assume_init_read() }
+    }
+}
+
+/// The end of a submitted operation.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Entry<B> {
+    /// What it was submitted with.
+    pub context: u64,
+    /// How it ended.
+    pub result: Result<Status>,
+    /// Its buffer.
+    pub buffer: B,
+}
+
+impl<B: Send> Queue<B> {
+    /// How many operations are pending or unread.
+    pub fn len(&self) -> usize {
+        self.submitted.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.submitted.is_empty()
+    }
+}
+
+impl<B: Send> Drop for Queue<B> {
+    fn drop(&mut self) {
+        self.tie.abandon(
+            Remains::Queue(self.queue),
+            core::mem::take(&mut self.submitted),
+        );
+    }
+}
+
+impl<F: Device> Endpoint<F> {
+    /// Opens a queue for operations whose buffers have the type `B`.
+    pub fn queue<B: Send>(&mut self) -> Result<Queue<B>> {
+        Ok(Queue {
+            queue: self.engine.open_queue()?,
+            submitted: Slab::default(),
+            tie: self.orphans.tie(),
+        })
+    }
+
+    /// Starts an operation, whose end `queue` reports with `context`.
+    pub fn submit<B: Send>(
+        &mut self,
+        queue: &mut Queue<B>,
+        context: u64,
+        op: Op<B>,
+    ) -> Result<(), Failed<B>> {
+        if let Err(error) = self
+            .orphans
+            .check(&queue.tie)
+            .and_then(|()| queue.submitted.reserve())
+        {
+            return Err(Failed {
+                error,
+                buffer: Some(op.buffer),
+            });
+        }
+        let quiet = op.plan.flags.contains(Flags::QUIET);
+        let submitted = Submitted {
+            context,
+            quiet,
+            op: None,
+            buffer: MaybeUninit::new(op.buffer),
+        };
+        let index = queue.submitted.insert(submitted).map_err(|error| Failed {
+            error,
+            buffer: None,
+        })?;
+        let post = Post {
+            context: index.into(),
+            queue: queue.queue,
+            ..Post::default()
+        };
+        let submitted = &mut queue.submitted[index];
+        // SAFETY: the queue keeps the buffer until the completion is read, or hands it on as an orphan.
+        match unsafe { self.post(op.plan, submitted.buffer.assume_init_mut(), post) } {
+            Ok(Started::Pending(op)) => submitted.op = Some(op),
+            Ok(Started::Ended(_)) => {}
+            Err(error) => {
+                return Err(Failed {
+                    error,
+                    buffer: queue.submitted.remove(index).map(Submitted::into_buffer),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the oldest entry of a queue. It makes no progress: call it inside
+    /// [`wait_until`](Self::wait_until), beside any other queues and counters of interest.
+    pub fn next_entry<B: Send>(&mut self, queue: &mut Queue<B>) -> Result<Option<Entry<B>>> {
+        self.orphans.check(&queue.tie)?;
+        while let Some(completion) = self.engine.pop(queue.queue) {
+            let Some(submitted) = queue.submitted.remove(completion.context as u32) else {
+                continue;
+            };
+            if !submitted.quiet || completion.error.is_some() {
+                let (context, result) = (submitted.context, self.result_of(&completion));
+                return Ok(Some(Entry {
+                    context,
+                    result,
+                    buffer: submitted.into_buffer(),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Cancels the operations that were submitted with `context`, as [`cancel`](Self::cancel)
+    /// does, and returns how many it was in time for.
+    pub fn cancel_submitted<B: Send>(&mut self, queue: &Queue<B>, context: u64) -> Result<usize> {
+        self.orphans.check(&queue.tie)?;
+        let ops = queue
+            .submitted
+            .iter()
+            .filter(|(_, submitted)| submitted.context == context);
+        Ok(ops
+            .filter(|(_, submitted)| submitted.op.is_some_and(|op| self.engine.cancel(op)))
+            .count())
+    }
+}

@@ -1,0 +1,207 @@
+//! Nonblocking operations, which take their buffer and hand it back.
+
+use core::fmt;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::time::Duration;
+
+use super::op::Started;
+use super::orphans::{Remains, Tie};
+use super::{Endpoint, Op, Source, Target};
+use crate::device::Device;
+use crate::engine::{OpId, Post};
+use crate::{Envelope, Error, Filter, Instant, Peer, Result, Status};
+
+/// An operation that has started, and owns its buffer until it is waited for.
+///
+/// Dropping it is safe: a receive is cancelled if it has not matched, anything else goes on, and
+/// the buffer is freed when the operation has ended. Forgetting it leaks the buffer.
+#[must_use = "only waiting for a request tells whether it succeeded"]
+pub struct Request<B: Send + 'static> {
+    /// Not a plain `B`, as moving a `Box` would claim that nothing else points into it.
+    buffer: MaybeUninit<B>,
+    state: State,
+}
+
+enum State {
+    Ended(Status),
+    Pending {
+        op: OpId,
+        tie: Tie,
+        is_receive: bool,
+    },
+}
+
+/// An operation that failed, and its buffer. The `?` operator turns it into its [`Error`].
+pub struct Failed<B> {
+    /// Why it failed.
+    pub error: Error,
+    /// The buffer. It is `None` only if the request was given to another endpoint than its own.
+    pub buffer: Option<B>,
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error
+    }
+}
+
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> core::error::Error for Failed<B> {}
+
+impl<B: Send + 'static> Request<B> {
+    /// The engine's name for the operation, unless it ended as it started.
+    pub fn id(&self) -> Option<OpId> {
+        match self.state {
+            State::Pending { op, .. } => Some(op),
+            State::Ended(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn into_parts(self) -> (MaybeUninit<B>, State) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: each field is moved out once, and `this` is never dropped.
+        unsafe { (core::ptr::read(&this.buffer), core::ptr::read(&this.state)) }
+    }
+}
+
+impl<B: Send + 'static> Drop for Request<B> {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is there until `into_parts`, which skips this.
+        let buffer = unsafe { self.buffer.assume_init_read() };
+        if let State::Pending {
+            op,
+            tie,
+            is_receive,
+        } = &self.state
+        {
+            tie.abandon(
+                Remains::Op {
+                    id: *op,
+                    cancel: *is_receive,
+                },
+                buffer,
+            );
+        }
+    }
+}
+
+impl<F: Device> Endpoint<F> {
+    /// Starts an operation without waiting for it.
+    #[inline(always)]
+    pub fn start<B: Send + 'static>(&mut self, op: Op<B>) -> Result<Request<B>, Failed<B>> {
+        let (mut buffer, is_receive) = (MaybeUninit::new(op.buffer), op.plan.is_receive());
+        // SAFETY: the buffer was just put there. From here on the request owns it, and gives it up
+        // only after the operation has ended; if anything unwinds first, it is leaked.
+        let state = match unsafe { self.post(op.plan, buffer.assume_init_mut(), Post::default()) } {
+            Ok(Started::Ended(status)) => State::Ended(status),
+            Ok(Started::Pending(op)) => State::Pending {
+                op,
+                tie: self.orphans.tie(),
+                is_receive,
+            },
+            Err(error) => {
+                return Err(Failed {
+                    error,
+                    // SAFETY: nothing was started.
+                    buffer: Some(unsafe { buffer.assume_init() }),
+                });
+            }
+        };
+        Ok(Request { buffer, state })
+    }
+
+    /// Starts a send.
+    #[inline(always)]
+    pub fn isend<B: Source + Send + 'static>(
+        &mut self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        buffer: B,
+    ) -> Result<Request<B>, Failed<B>> {
+        self.start(Op::send(peer, envelope, buffer))
+    }
+
+    /// Starts a receive from `source`, or from anyone if that is `None`.
+    #[inline(always)]
+    pub fn irecv<B: Target + Send + 'static>(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+        buffer: B,
+    ) -> Result<Request<B>, Failed<B>> {
+        self.start(Op::recv(source, filter, buffer))
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. It makes no progress.
+    #[inline(always)]
+    pub fn is_done<B: Send>(&self, request: &Request<B>) -> bool {
+        match &request.state {
+            State::Pending { op, tie, .. } => {
+                self.orphans.check(tie).is_err() || !self.engine.is_pending(*op)
+            }
+            State::Ended(_) => true,
+        }
+    }
+
+    /// Makes progress once, unless the request is done, and says whether it is.
+    #[inline]
+    pub fn test<B: Send>(&mut self, request: &Request<B>) -> bool {
+        self.is_done(request) || {
+            self.progress();
+            self.is_done(request)
+        }
+    }
+
+    /// Like [`test`](Self::test), but waits up to `timeout`.
+    pub fn test_for<B: Send>(&mut self, request: &Request<B>, timeout: Duration) -> bool {
+        self.wait_until(Some(timeout), |endpoint| endpoint.is_done(request))
+            .is_ok()
+    }
+
+    /// Waits for the operation to end, and hands back its buffer.
+    #[inline(always)]
+    pub fn wait<B: Send>(&mut self, request: Request<B>) -> Result<(Status, B), Failed<B>> {
+        if let State::Pending { op, tie, .. } = &request.state {
+            self.orphans.check(tie).map_err(|error| Failed {
+                error,
+                buffer: None,
+            })?;
+            self.await_end(*op, Instant::NEVER);
+        }
+        let (buffer, state) = request.into_parts();
+        // SAFETY: the operation has ended.
+        let buffer = unsafe { buffer.assume_init() };
+        match state {
+            State::Ended(status) => Ok((status, buffer)),
+            State::Pending { op, tie, .. } => {
+                self.orphans.untie(tie);
+                match self.take_result(op) {
+                    Ok(status) => Ok((status, buffer)),
+                    Err(error) => Err(Failed {
+                        error,
+                        buffer: Some(buffer),
+                    }),
+                }
+            }
+        }
+    }
+
+    /// Cancels a receive that has not matched, or any other operation that has not begun to leave.
+    /// Waiting then gives [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) and the buffer.
+    /// Returns false if it is too late.
+    pub fn cancel<B: Send>(&mut self, request: &Request<B>) -> bool {
+        matches!(&request.state, State::Pending { op, tie, .. } if self.orphans.check(tie).is_ok() && self.engine.cancel(*op))
+    }
+}

@@ -1,0 +1,200 @@
+//! Pausing links so that a process can be saved, and resuming on the same links or on new ones.
+//!
+//! While either side is paused, each finishes the frames and transfers that it has begun, sends a
+//! `Gate`, and then sends nothing but further `Gate`s. Once both have, the link holds nothing of
+//! value: all else is in the engines, and so survives the link.
+
+use zerocopy::IntoBytes;
+
+use super::connection::Phase;
+use super::{Engine, State, routes_of};
+use crate::device::{Device, Devices};
+use crate::wire::{self, Body, Framer};
+use crate::{Address, Peer, Result, error};
+
+/// One side's part: whether it is paused, and how often it has been.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Pause {
+    on: bool,
+    round: u32,
+}
+
+impl Pause {
+    pub fn is_on(self) -> bool {
+        self.on
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Gate {
+    remote: Pause,
+    /// Our latest round that the peer has stopped for.
+    confirmed: u32,
+    /// Our part and the peer's round, as we last sent them.
+    told: (Pause, u32),
+    /// The link is new, so the peer must be told in any case.
+    retell: bool,
+    /// We have promised to send nothing more.
+    pub stopped: bool,
+}
+
+impl<F: Device> Engine<F> {
+    /// Starts to drain the links, and holds all that is posted from now on. Peers take part
+    /// through their ordinary progress, and hold what they post to us.
+    pub fn pause(&mut self) {
+        if !self.state.pause.on {
+            self.state.pause = Pause {
+                on: true,
+                round: self.state.pause.round.wrapping_add(1),
+            };
+            self.reconsider_all();
+        }
+    }
+
+    /// Whether it is paused and every link has drained.
+    pub fn is_paused(&self) -> bool {
+        let pause = self.state.pause;
+        pause.on
+            && self
+                .state
+                .peers
+                .iter()
+                .all(|connection| match connection.phase {
+                    Phase::Open => {
+                        connection.gate.stopped && connection.gate.confirmed == pause.round
+                    }
+                    Phase::Resting(_) => connection.abandoned.is_none(),
+                    Phase::ToDial(_) | Phase::Dialing | Phase::Doomed(_) => false,
+                })
+    }
+
+    /// Ends a pause. Links that are gone are made again, to the addresses last added.
+    pub fn resume(&mut self) {
+        let state = &mut self.state;
+        if !core::mem::take(&mut state.pause.on) {
+            return;
+        }
+        let deadline = state.platform.now() + state.tuning.silence_timeout;
+        for peer in state.all_peers() {
+            if let Some(connection) = state
+                .peers
+                .get_mut(peer)
+                .filter(|to| matches!(to.phase, Phase::Resting(_)))
+            {
+                (connection.phase, connection.deadline) = (Phase::ToDial(0), deadline);
+                state.next_timer = state.next_timer.min(deadline);
+            }
+        }
+        self.reconsider_all();
+    }
+
+    /// Drops every link and device of a paused endpoint, with their descriptors and mappings, and
+    /// takes these instead; an empty list will do while the process is saved. The address keeps
+    /// its id and secret and gets new routes. After an error there are no devices.
+    pub fn restart(&mut self, devices: Devices<F>) -> Result<()> {
+        if !self.is_paused() {
+            return Err(error!(
+                Busy,
+                "an endpoint restarts only once it is paused and drained"
+            ));
+        }
+        for peer in self.state.all_peers() {
+            if self
+                .state
+                .peers
+                .get(peer)
+                .is_some_and(|connection| connection.phase == Phase::Open)
+            {
+                self.state.detach(peer);
+                self.state.attend(peer, &mut self.devices);
+            }
+        }
+        let (old, state) = (self.state.address, &mut self.state);
+        state.platform.watch(&[])?;
+        self.devices = devices;
+        state.address = Address::new(
+            old.id(),
+            state.platform.host(),
+            *old.secret(),
+            routes_of(&mut self.devices),
+        );
+        let started = state.start_devices(self.devices.primary_place(), &mut self.devices);
+        started.inspect_err(|_| self.devices = Devices::default())
+    }
+
+    fn reconsider_all(&mut self) {
+        for peer in self.state.all_peers() {
+            self.state.peers.schedule(peer);
+        }
+        self.state.serve(&mut self.devices);
+    }
+}
+
+impl State {
+    pub(super) fn on_gate(&mut self, peer: Peer, frame: wire::Gate) {
+        let connection = &mut self.peers[peer];
+        connection.gate.remote = Pause {
+            on: frame.paused != 0,
+            round: frame.round.get(),
+        };
+        connection.gate.confirmed = frame.seen.get();
+        connection.flowing = false;
+        self.peers.schedule(peer);
+    }
+
+    /// Decides whether the connection may flow, and tells the peer of a change once it can.
+    #[inline]
+    pub(super) fn announce_gate(&mut self, peer: Peer, device: &mut dyn Device) {
+        let connection = &mut self.peers[peer];
+        let gate = &mut connection.gate;
+        let news = (self.pause, gate.remote.round);
+        let quiet = gate.stopped || (connection.outbox.is_empty() && connection.transferring == 0);
+        let holding = self.pause.on || gate.remote.on;
+        let mut untold = gate.retell || gate.told != news;
+        if untold && quiet {
+            let frame = wire::Gate {
+                paused: self.pause.on.into(),
+                round: self.pause.round.into(),
+                seen: gate.remote.round.into(),
+            };
+            untold = !device.send(connection.path.link, frame.header().as_bytes(), &[]);
+            if !untold {
+                (gate.told, gate.retell, gate.stopped) = (news, false, true);
+            }
+        }
+        gate.stopped &= holding || untold;
+        let flowed = core::mem::replace(&mut connection.flowing, !holding && !untold);
+        if untold {
+            self.peers.keep_scheduled(peer);
+        } else if connection.flowing && !flowed {
+            self.peers.schedule(peer);
+        }
+    }
+
+    /// Lets a link go without failing the peer, if the peer said that it may restart.
+    pub(super) fn suspend(&mut self, peer: Peer) -> bool {
+        let connection = &self.peers[peer];
+        let expected =
+            connection.gate.remote.on && connection.gate.stopped && connection.abandoned.is_none();
+        if expected {
+            self.detach(peer);
+        }
+        expected
+    }
+
+    /// Forgets all that belongs to the link of a drained connection.
+    fn detach(&mut self, peer: Peer) {
+        let connection = &mut self.peers[peer];
+        connection.abandon_link();
+        connection.framer = Framer::default();
+        (connection.windows, connection.windows_offered) = Default::default();
+        // Nothing flows until the peer has said, on the next link, that it may.
+        (connection.gate.remote.on, connection.gate.retell) = (true, true);
+        connection.deadline = self.platform.now() + self.tuning.silence_timeout;
+        for (_, op) in self.ops.slab.iter_mut().filter(|(_, op)| op.peer == peer) {
+            op.exposure = None;
+        }
+        self.rest(peer);
+        self.peers.schedule(peer);
+    }
+}

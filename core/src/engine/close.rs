@@ -1,0 +1,115 @@
+//! Closing an endpoint.
+
+use core::time::Duration;
+
+use zerocopy::IntoBytes;
+
+use super::connection::Phase;
+use super::op::Stage;
+use super::{Engine, State};
+use crate::config::{CLOSE_TIMEOUT, LONGEST_CLOSE};
+use crate::device::{Device, DeviceList};
+use crate::wire::{Body, Goodbye};
+use crate::{ErrorKind, Peer, Result, error};
+
+/// Devices do not wake us when a link has drained, so a close looks this often.
+const DRAIN_CHECK: Duration = Duration::from_millis(1);
+
+impl<F: Device> Engine<F> {
+    /// Closes gracefully: [`begin_close`](Self::begin_close), a wait until all is settled, then
+    /// [`abort`](Self::abort). The wait is [`close_timeout`](Self::close_timeout) long, and it is
+    /// an error if that cut anything short.
+    pub fn close(&mut self, timeout: Option<Duration>) -> Result<()> {
+        let timeout = self.close_timeout(timeout);
+        let deadline = self.deadline(timeout);
+        self.begin_close();
+        let mut settled = self.is_settled();
+        while !settled && self.state.platform.now() < deadline {
+            settled = self.wait_until(self.deadline(DRAIN_CHECK), Self::is_settled);
+        }
+        self.abort();
+        let late = || {
+            error!(
+                TimedOut,
+                "peers had not taken all that was sent after {timeout:?} ({})", CLOSE_TIMEOUT.name
+            )
+        };
+        if settled { Ok(()) } else { Err(late()) }
+    }
+
+    /// The time that a close allows: `asked` or the setting, raised to 1 s per 100 connected
+    /// peers, and at most 10 minutes.
+    pub fn close_timeout(&self, asked: Option<Duration>) -> Duration {
+        let for_peers = Duration::from_millis(10 * self.state.peers.connected() as u64);
+        asked
+            .unwrap_or(self.state.tuning.close_timeout)
+            .max(for_peers)
+            .min(LONGEST_CLOSE)
+    }
+
+    /// Refuses new operations and peers. Receives that have not matched and operations that wait
+    /// for a trigger are cancelled; sends to us that no receive has matched fail.
+    pub fn begin_close(&mut self) {
+        self.resume();
+        self.state.stop_receiving();
+        self.state.serve(&mut self.devices);
+    }
+
+    /// Whether no operation is pending, and every link could end without losing a byte.
+    pub fn is_settled(&mut self) -> bool {
+        let drained = |connection: &super::connection::Connection| {
+            let path = connection.path;
+            connection.phase != Phase::Open
+                || (connection.outbox.is_empty() && self.devices.at(path.device).drained(path.link))
+        };
+        self.state
+            .ops
+            .slab
+            .iter()
+            .all(|(_, op)| op.stage == Stage::Done)
+            && self.state.peers.iter().all(drained)
+    }
+
+    /// Closes at once. Every pending operation fails, and can still be read from its queue.
+    pub fn abort(&mut self) {
+        let Self { state, devices } = self;
+        state.stop_receiving();
+        for peer in state.all_peers() {
+            state.say_goodbye(peer, devices);
+            state.doom(peer, ErrorKind::Closed.into());
+        }
+        state.reap(devices);
+    }
+}
+
+impl State {
+    fn stop_receiving(&mut self) {
+        self.closing = true;
+        self.triggers = Default::default();
+        for index in 0..self.ops.slab.bound() {
+            if self
+                .ops
+                .slab
+                .get(index)
+                .is_some_and(|op| matches!(op.stage, Stage::Held | Stage::Posted))
+            {
+                self.cancel(index, ErrorKind::Cancelled);
+            }
+        }
+        self.reject_unmatched();
+    }
+
+    /// Lets the peer tell a close from a death, if the link has room between two frames.
+    pub(super) fn say_goodbye(&mut self, peer: Peer, devices: &mut dyn DeviceList) {
+        if let Some(connection) = self
+            .peers
+            .get(peer)
+            .filter(|to| to.phase == Phase::Open && to.outbox.is_empty())
+        {
+            let path = connection.path;
+            devices
+                .at(path.device)
+                .send(path.link, Goodbye {}.header().as_bytes(), &[]);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Whole frames on their way to a device.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use zerocopy::IntoBytes;
+
+use crate::device::{Device, Link};
+use crate::memory::Span;
+use crate::wire::Body;
+
+/// Copying a payload this short is cheaper than giving the device one more part.
+const COPY_LIMIT: usize = 256;
+const MAX_PARTS: usize = 64;
+
+/// Some staged bytes, then some of the caller's, then perhaps the end of an operation.
+struct Segment {
+    staged: usize,
+    borrowed: Span,
+    op: Option<u32>,
+}
+
+/// Adding never fails: a lack of memory is remembered, and the connection is failed for it.
+#[derive(Default)]
+pub(super) struct Outbox {
+    segments: VecDeque<Segment>,
+    stage: Vec<u8>,
+    /// How much of the stage has been sent.
+    sent: usize,
+    len: usize,
+    pub out_of_memory: bool,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// Whether it holds more than frames of our own.
+    pub fn has_operations(&self) -> bool {
+        self.segments.len() > 1 || self.segments.front().is_some_and(|only| only.op.is_some())
+    }
+
+    /// The bytes that have not been sent.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The part of them that we hold ourselves.
+    pub fn staged(&self) -> usize {
+        self.stage.len() - self.sent
+    }
+
+    #[inline]
+    pub fn frame(&mut self, body: impl Body) {
+        self.copy(body.header().as_bytes());
+    }
+
+    pub fn copy(&mut self, bytes: &[u8]) {
+        if self.stage.try_reserve(bytes.len()).is_err() {
+            self.out_of_memory = true;
+        } else if let Some(segment) = self.open_segment() {
+            segment.staged += bytes.len();
+            self.stage.extend_from_slice(bytes);
+            self.len += bytes.len();
+        }
+    }
+
+    /// # Safety
+    /// The pieces stay readable until they are written, or the outbox is dropped.
+    pub unsafe fn borrow(&mut self, pieces: impl Iterator<Item = Span>) {
+        for piece in pieces {
+            if piece.len <= COPY_LIMIT {
+                // SAFETY: the caller's promise.
+                self.copy(unsafe { piece.bytes() });
+            } else if let Some(segment) = self.open_segment() {
+                segment.borrowed = piece;
+                self.len += piece.len;
+            }
+        }
+    }
+
+    /// Has `write` report `op` once the frame that was just added is gone.
+    pub fn mark(&mut self, op: u32) {
+        if let Some(last) = self.segments.back_mut() {
+            last.op = Some(op);
+        }
+    }
+
+    fn open_segment(&mut self) -> Option<&mut Segment> {
+        if self
+            .segments
+            .back()
+            .is_none_or(|last| last.borrowed.len > 0 || last.op.is_some())
+        {
+            if self.segments.try_reserve(1).is_err() {
+                self.out_of_memory = true;
+                return None;
+            }
+            self.segments.push_back(Segment {
+                staged: 0,
+                borrowed: Span::EMPTY,
+                op: None,
+            });
+        }
+        self.segments.back_mut()
+    }
+
+    /// Gives the device all that one call can carry. Returns how many bytes it took, for
+    /// [`retire`](Self::retire), and whether that was all of them.
+    pub fn write(&self, device: &mut dyn Device, link: Link) -> (usize, bool) {
+        let mut parts = heapless::Vec::<&[u8], MAX_PARTS>::new();
+        let (mut start, mut end) = (self.sent, self.sent);
+        for segment in &self.segments {
+            end += segment.staged;
+            if segment.borrowed.len == 0 {
+                continue;
+            }
+            if parts.len() + 3 > MAX_PARTS {
+                break;
+            }
+            // SAFETY: the promise made to `borrow`.
+            let pair = [&self.stage[start..end], unsafe { segment.borrowed.bytes() }];
+            parts.extend(pair.into_iter().filter(|part| !part.is_empty()));
+            start = end;
+        }
+        parts.extend((end > start).then(|| &self.stage[start..end]));
+        let offered = parts.iter().map(|part| part.len()).sum();
+        let taken = device.write(link, &parts).min(offered);
+        (taken, taken == offered)
+    }
+
+    /// Drops `written` bytes from the front, stopping to return each operation that they end.
+    pub fn retire(&mut self, written: &mut usize) -> Option<u32> {
+        while let Some(segment) = self.segments.front_mut() {
+            let staged = segment.staged.min(*written);
+            let borrowed = segment.borrowed.len.min(*written - staged);
+            segment.staged -= staged;
+            segment.borrowed = segment.borrowed.skip(borrowed);
+            self.sent += staged;
+            self.len -= staged + borrowed;
+            *written -= staged + borrowed;
+            if segment.staged > 0 || segment.borrowed.len > 0 {
+                break;
+            }
+            if let Some(op) = self.segments.pop_front()?.op {
+                return Some(op);
+            }
+        }
+        if self.sent >= self.staged() {
+            self.stage.drain(..self.sent);
+            self.sent = 0;
+        }
+        None
+    }
+}

@@ -1,0 +1,125 @@
+//! How a caller asks for an operation, and what it hears at the end.
+
+use core::num::NonZeroU16;
+
+use crate::{ErrorKind, Peer, Tag};
+
+bitflags::bitflags! {
+    /// Options of one operation. Those that do not apply to its kind are ignored.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u16 {
+        /// Leave an entry in the queue only on failure. The counter counts in any case.
+        const QUIET = 1;
+        /// Copy the bytes to send, so that their buffer is free when the call returns.
+        const COPY = 1 << 1;
+        /// More follows at once. The operation may wait for the next one without this flag to the
+        /// same peer, or for the next progress, so that one system call carries them all.
+        const MORE = 1 << 2;
+        /// Hold this operation, and all later ones to the peer, until the earlier ones have ended.
+        const FENCE = 1 << 3;
+        /// A send ends only once a receive has matched it.
+        const SYNC = 1 << 4;
+        /// A send ends only once the peer's endpoint has it. One-sided operations always do.
+        const DELIVERED = 1 << 5;
+        /// A put ends once its bytes have left. If it then fails, so does the next flush.
+        const LOCAL = 1 << 6;
+        /// Do not start until [`Engine::start_when`](super::Engine::start_when) says so.
+        const HELD = 1 << 7;
+    }
+}
+
+/// Where completions wait to be read. A queue holds any number, and never loses one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Queue(pub(super) u16);
+
+impl Queue {
+    /// No queue: the completion is kept for [`Engine::take`](super::Engine::take).
+    pub const KEEP: Self = Self(0);
+    /// No queue: the completion is dropped, even if it is a failure.
+    pub const NONE: Self = Self(1);
+    /// Where puts with immediate data are reported, unless their context says otherwise.
+    pub const REMOTE: Self = Self(2);
+    pub(super) const BUILT_IN: usize = 3;
+}
+
+/// A [`Counter`](crate::Counter) that an engine knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterId(pub(super) NonZeroU16);
+
+/// What every operation is posted with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Post {
+    /// Handed back in the completion.
+    pub context: u64,
+    /// Also handed back.
+    pub label: u16,
+    /// Where the completion goes.
+    pub queue: Queue,
+    /// What counts it.
+    pub counter: Option<CounterId>,
+    /// Its options.
+    pub flags: Flags,
+}
+
+/// Names an operation until its completion is read or dropped, and nothing after that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct OpId(pub u64);
+
+/// The kind of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OpKind {
+    /// A send.
+    Send,
+    /// A receive, or one message of a multi-receive.
+    Receive,
+    /// A multi-receive buffer. It completes by itself only if it fails or is cancelled.
+    MultiReceive,
+    /// A put.
+    Put,
+    /// A get.
+    Get,
+    /// An atomic.
+    Atomic,
+    /// A flush.
+    Flush,
+    /// A peer's put. It is reported only if it carries immediate data.
+    RemotePut,
+    /// A peer's get. It is never reported.
+    RemoteGet,
+    /// A peer's atomic. It is never reported.
+    RemoteAtomic,
+}
+
+/// The end of an operation.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// From its [`Post`].
+    pub context: u64,
+    /// From its [`Post`].
+    pub label: u16,
+    /// What it was.
+    pub kind: OpKind,
+    /// Why it failed; [`Engine::explain`](super::Engine::explain) gives the whole story.
+    pub error: Option<ErrorKind>,
+    /// The other side. Only a receive from any source that matched nothing has none.
+    pub peer: Option<Peer>,
+    /// The tag of the message, or the one asked for if none matched.
+    pub tag: Tag,
+    /// The immediate data of the message.
+    pub data: Option<u64>,
+    /// The length as sent.
+    pub len: u64,
+    /// How many bytes a receive stored.
+    pub stored: usize,
+    /// Where a receive stored them, if its buffer is in one piece.
+    pub buffer: *mut u8,
+    /// Whether this is the last completion of a multi-receive buffer.
+    pub released: bool,
+}
+
+// SAFETY: the pointer is only a number to report.
+unsafe impl Send for Completion {}
+// SAFETY: as above.
+unsafe impl Sync for Completion {}
