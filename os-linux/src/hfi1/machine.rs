@@ -65,11 +65,9 @@ struct DeviceFile(File);
 // SAFETY: this is that driver.
 unsafe impl Node for DeviceFile {
     unsafe fn ioctl(&self, request: u32, argument: &mut [u8]) -> io::Result<()> {
+        let (file, argument) = (self.descriptor(), argument.as_mut_ptr());
         // SAFETY: the caller's promise.
-        let call = || {
-            check(unsafe { libc::ioctl(self.descriptor(), request as _, argument.as_mut_ptr()) })
-        };
-        retry(call).map(drop)
+        retry(|| check(unsafe { libc::ioctl(file, request as _, argument) })).map(drop)
     }
 
     fn backing(&self, offset: u64, _len: usize, _protection: i32) -> io::Result<(RawFd, i64)> {

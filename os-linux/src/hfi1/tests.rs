@@ -16,10 +16,9 @@ use super::abi::{HFI1_IOCTL_ACK_EVENT, HFI1_IOCTL_CTXT_RESET};
 use super::model::{Model, ModelNode};
 use super::*;
 
-/// A model whose nodes the test can reach, and that can freeze just before a chosen ioctl.
+/// A model that can freeze just before a chosen ioctl.
 struct Rigged {
     model: Model,
-    nodes: Mutex<Vec<Arc<ModelNode>>>,
     freeze_before: Arc<Mutex<Option<u32>>>,
 }
 
@@ -35,8 +34,7 @@ impl Machine for Rigged {
     }
 
     fn open(&self, unit: u32) -> io::Result<Box<dyn Node>> {
-        let node = Arc::new(self.model.node(unit)?);
-        self.nodes.lock().unwrap().push(node.clone());
+        let node = self.model.node(unit)?;
         Ok(Box::new(RiggedNode(node, self.freeze_before.clone())))
     }
 }
@@ -103,7 +101,6 @@ fn try_side(model: &str, chosen: &[(&str, &str)]) -> Result<Side> {
     }
     let machine = Arc::new(Rigged {
         model: Model::new(&settings)?,
-        nodes: Mutex::default(),
         freeze_before: Arc::default(),
     });
     Ok(Side {
@@ -120,7 +117,7 @@ fn pair(model: &str) -> (Side, Side) {
 
 impl Side {
     fn node(&self) -> Arc<ModelNode> {
-        self.machine.nodes.lock().unwrap()[0].clone()
+        self.machine.model.nodes().remove(0)
     }
 
     fn statistics(&self) -> Statistics {

@@ -67,7 +67,7 @@ impl<'a> File<'a> {
                 Ok(reader.into_raw_fd())
             }
             Self::Node(unit) => {
-                let node = Arc::new(machine().node(unit)?);
+                let node = machine().node(unit)?;
                 // SAFETY: the node keeps its descriptor open.
                 let copy =
                     unsafe { BorrowedFd::borrow_raw(node.descriptor()) }.try_clone_to_owned();

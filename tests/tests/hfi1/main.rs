@@ -1,8 +1,9 @@
-//! Checks of the hfi1 driver and its model against things that we did not write. A driver and a
+//! The hfi1 driver on its model, and both against things that we did not write: a driver and a
 //! model that shared one misreading of the card would pass every other test.
 
 #![cfg(target_os = "linux")]
 
+mod faults;
 mod headers;
 mod preload;
 mod vendor;

@@ -4,7 +4,7 @@ mod node;
 mod wire;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 pub use node::ModelNode;
 use tagwire_core::Result;
@@ -24,6 +24,7 @@ pub fn open(settings: &Settings) -> Result<Hfi1> {
 /// The modelled cards of this process.
 pub struct Model {
     ports: Vec<Arc<Port>>,
+    opened: Mutex<Vec<Weak<ModelNode>>>,
 }
 
 impl Model {
@@ -31,13 +32,25 @@ impl Model {
     pub fn new(settings: &Settings) -> Result<Self> {
         let (config, site) = (Config::read(settings)?, Linux::host());
         let port = |unit| Arc::new(Port::new(config, site, std::process::id(), unit));
-        let ports = (0..config.units as u16).map(port).collect();
-        Ok(Self { ports })
+        Ok(Self {
+            ports: (0..config.units as u16).map(port).collect(),
+            opened: Mutex::default(),
+        })
     }
 
     /// Opens the node of a unit.
-    pub fn node(&self, unit: u32) -> io::Result<ModelNode> {
-        ModelNode::open(self.port(unit)?.clone())
+    pub fn node(&self, unit: u32) -> io::Result<Arc<ModelNode>> {
+        let node = Arc::new(ModelNode::open(self.port(unit)?.clone())?);
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.retain(|node| node.strong_count() > 0);
+        opened.push(Arc::downgrade(&node));
+        Ok(node)
+    }
+
+    /// The nodes that are open, oldest first.
+    pub fn nodes(&self) -> Vec<Arc<ModelNode>> {
+        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.iter().filter_map(Weak::upgrade).collect()
     }
 
     fn port(&self, unit: u32) -> io::Result<&Arc<Port>> {

@@ -171,7 +171,7 @@ impl Shared {
 }
 
 // SAFETY: the model answers as the driver does, and `locate` keeps mappings within `memory`.
-unsafe impl Node for ModelNode {
+unsafe impl Node for Arc<ModelNode> {
     unsafe fn ioctl(&self, request: u32, argument: &mut [u8]) -> io::Result<()> {
         let answer = self.shared.step().card.ioctl(request, argument);
         answer.map_err(io::Error::from_raw_os_error)
