@@ -1,10 +1,11 @@
 //! An endpoint's identity, its peers, and checkpoints.
 
+use alloc::sync::Arc;
 use core::time::Duration;
 
 use super::Endpoint;
 use crate::device::{Device, Devices};
-use crate::{Address, Domain, Peer, Result};
+use crate::{Address, Domain, Peer, Platform, Result};
 
 impl<F: Device> Endpoint<F> {
     /// What peers need in order to reach this endpoint. It holds a secret.
@@ -74,11 +75,15 @@ impl<F: Device> Endpoint<F> {
         self.wait_until(Some(timeout), |endpoint| endpoint.engine.is_paused())
     }
 
-    /// Drops the links and devices of a paused endpoint, with their descriptors and mappings, and
-    /// takes these instead; an empty list will do while the process is saved. The address gets new
-    /// routes. Posted receives, unexpected messages and held sends all stay.
-    pub fn restart(&mut self, devices: Devices<F>) -> Result<()> {
-        self.engine.restart(devices)
+    /// Drops the links, devices and platform of a paused endpoint, with all their descriptors and
+    /// mappings, and then takes those that `reopen` gives. That is the moment to save the process.
+    /// The address gets new routes. Posted receives, unexpected messages and held sends all stay,
+    /// and so do windows, which are the program's memory. After an error, restart again.
+    pub fn restart(
+        &mut self,
+        reopen: impl FnOnce() -> Result<(Arc<dyn Platform>, Devices<F>)>,
+    ) -> Result<()> {
+        self.engine.restart(reopen)
     }
 
     /// Ends a pause. Links that are gone are made again, by whichever side knows the other's

@@ -4,13 +4,17 @@
 //! `Gate`, and then sends nothing but further `Gate`s. Once both have, the link holds nothing of
 //! value: all else is in the engines, and so survives the link.
 
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicU64, Ordering};
+
 use zerocopy::IntoBytes;
 
 use super::connection::Phase;
 use super::{Engine, State, routes_of};
 use crate::device::{Device, Devices};
+use crate::memory::try_arc;
 use crate::wire::{self, Body, Framer};
-use crate::{Address, Peer, Result, error};
+use crate::{Address, Instant, Peer, Platform, Result, error};
 
 /// One side's part: whether it is paused, and how often it has been.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,6 +40,19 @@ pub(super) struct Gate {
     retell: bool,
     /// We have promised to send nothing more.
     pub stopped: bool,
+}
+
+/// Stands in between two platforms. Its time passes as it is read, so that every wait ends.
+struct Absent(AtomicU64);
+
+impl Platform for Absent {
+    fn now(&self) -> Instant {
+        Instant(self.0.fetch_add(1_000_000, Ordering::Relaxed))
+    }
+
+    fn fill_random(&self, _: &mut [u8]) -> Result<()> {
+        Err(error!(Closed, "the endpoint's restart has not finished"))
+    }
 }
 
 impl<F: Device> Engine<F> {
@@ -88,10 +105,13 @@ impl<F: Device> Engine<F> {
         self.reconsider_all();
     }
 
-    /// Drops every link and device of a paused endpoint, with their descriptors and mappings, and
-    /// takes these instead; an empty list will do while the process is saved. The address keeps
-    /// its id and secret and gets new routes. After an error there are no devices.
-    pub fn restart(&mut self, devices: Devices<F>) -> Result<()> {
+    /// Drops the links, devices and platform of a paused endpoint, with all their descriptors and
+    /// mappings, and then takes those that `reopen` gives. That is the moment to save the process.
+    /// The address keeps its id and secret and gets new routes. After an error, restart again.
+    pub fn restart(
+        &mut self,
+        reopen: impl FnOnce() -> Result<(Arc<dyn Platform>, Devices<F>)>,
+    ) -> Result<()> {
         if !self.is_paused() {
             return Err(error!(
                 Busy,
@@ -109,9 +129,11 @@ impl<F: Device> Engine<F> {
                 self.state.attend(peer, &mut self.devices);
             }
         }
+        self.drop_devices()?;
         let (old, state) = (self.state.address, &mut self.state);
-        state.platform.watch(&[])?;
-        self.devices = devices;
+        (state.platform, self.devices) = reopen()?;
+        // The new clock need not agree with the old.
+        (state.next_timer, state.idling) = Default::default();
         state.address = Address::new(
             old.id(),
             state.platform.host(),
@@ -119,7 +141,14 @@ impl<F: Device> Engine<F> {
             routes_of(&mut self.devices),
         );
         let started = state.start_devices(self.devices.primary_place(), &mut self.devices);
-        started.inspect_err(|_| self.devices = Devices::default())
+        started.or_else(|error| self.drop_devices().and(Err(error)))
+    }
+
+    fn drop_devices(&mut self) -> Result<()> {
+        self.state.platform.watch(&[])?;
+        (self.devices, self.state.polled) = Default::default();
+        self.state.platform = try_arc(Absent(self.state.platform.now().0.into()))?;
+        Ok(())
     }
 
     fn reconsider_all(&mut self) {

@@ -31,6 +31,11 @@ impl<F: Device> Engine<F> {
         self.state.ops.pop(queue)
     }
 
+    /// Takes the oldest entry off a queue, and keeps its completion for [`take`](Self::take).
+    pub fn pop_and_keep(&mut self, queue: Queue) -> Option<OpId> {
+        self.state.ops.pop_and_keep(queue)
+    }
+
     /// The oldest entry of a queue, which stays there.
     #[inline(always)]
     pub fn peek(&self, queue: Queue) -> Option<Completion> {

@@ -143,12 +143,21 @@ impl Ops {
 
     #[inline(always)]
     pub fn pop(&mut self, queue: Queue) -> Option<Completion> {
-        let index = self
-            .queues
+        self.unlink_first(queue).map(|index| self.release(index))
+    }
+
+    pub fn pop_and_keep(&mut self, queue: Queue) -> Option<OpId> {
+        let index = self.unlink_first(queue)?;
+        self.slab[index].post.queue = Queue::KEEP;
+        Some(self.id(index))
+    }
+
+    #[inline(always)]
+    fn unlink_first(&mut self, queue: Queue) -> Option<u32> {
+        self.queues
             .get_mut(usize::from(queue.0))?
             .as_mut()?
-            .pop(&mut self.slab)?;
-        Some(self.release(index))
+            .pop(&mut self.slab)
     }
 
     #[inline(always)]
