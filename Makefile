@@ -61,3 +61,13 @@ cards-hfi1:
 	tests/need apt gcc libc6-dev linux-libc-dev libpsm2-dev
 	$(CARGO) build --locked -p tagwire-hfi1-preload
 	$(CARGO) test --locked -p tagwire-tests --test hfi1 -- --include-ignored --test-threads=2
+
+.PHONY: cross
+cross: ## Check that the source builds for other systems
+
+NO_OS := x86_64-unknown-none aarch64-unknown-none riscv64gc-unknown-none-elf
+.PHONY: cross-none
+cross: cross-none
+cross-none:
+	toolchain=$$(tests/cross-toolchain $(NO_OS)) && PATH=$$toolchain/bin:$$PATH \
+	    cargo clippy --locked -p tagwire-core -p tagwire-devices $(NO_OS:%=--target=%) -- -D warnings
