@@ -6,6 +6,8 @@
 mod encode;
 mod kernel;
 pub mod layout;
+#[cfg(any(feature = "model", test))]
+pub mod model;
 
 use alloc::sync::Arc;
 

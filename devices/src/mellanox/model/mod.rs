@@ -1,0 +1,62 @@
+//! Strict models of Tavor, Arbel and Hermon.
+//!
+//! A [`Card`] does no I/O. It sees each fence and each store to its pages, reads the rings with
+//! code that shares nothing with the driver's, and stops at the first [`Violation`] of a rule that
+//! a real card would punish only now and then. A [`Chassis`] carries its packets to other cards,
+//! and [`Model`] is the kernel that a driver sees. Like any card, it has memory of its own: the
+//! model allocates freely.
+
+mod calls;
+mod card;
+mod completion;
+mod hermon;
+mod infinihost;
+mod kernel;
+mod pair;
+mod receive;
+mod request;
+mod ring;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod violation;
+
+use tagwire_core::Descriptor;
+use tagwire_core::rings::Generation;
+
+pub use card::{Card, Counts};
+pub use kernel::{Model, ModelBus};
+pub use violation::Violation;
+
+/// What kind of card to model.
+#[derive(Clone, Copy, Debug)]
+pub struct Design {
+    /// Its family.
+    pub generation: Generation,
+    /// The size of a slot of its completion queue: 32, or on Hermon 64.
+    pub completion_stride: usize,
+    /// The size of each BlueFlame buffer, or 0 for none.
+    pub blueflame_len: usize,
+}
+
+impl Design {
+    /// The commonest card of a generation.
+    pub const fn of(generation: Generation) -> Self {
+        let is_hermon = matches!(generation, Generation::Hermon);
+        Self {
+            generation,
+            completion_stride: if is_hermon { 64 } else { 32 },
+            blueflame_len: if is_hermon { 256 } else { 0 },
+        }
+    }
+}
+
+/// Holds a card, and wires it to others. The wire loses nothing and keeps the order; a packet that
+/// it cannot deliver ends in [`Card::unreachable`].
+pub trait Chassis: Clone + Send + Sync {
+    /// Runs `action` alone with the card, then sends what [`Card::next_packet`] gives.
+    fn with<T>(&self, action: impl FnOnce(&mut Card) -> T) -> T;
+
+    /// What is readable while [`Card::is_interrupting`].
+    fn descriptor(&self) -> Option<Descriptor>;
+}
