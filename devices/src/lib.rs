@@ -14,3 +14,4 @@ pub mod rdma;
 pub mod shm;
 pub mod tcp;
 pub mod udp;
+pub mod verbs;

@@ -44,6 +44,8 @@ use links::{Links, State};
 
 /// The pool has enough send buffers to fill this many links.
 const BUSY_LINKS: u32 = 4;
+/// Below this size, copying a buffer is taken to cost less than registering it on both sides.
+const DIRECT: usize = 64 << 10;
 /// How often a sleeper looks at a card that cannot wake it.
 const LOOK_INTERVAL: Duration = Duration::from_millis(1);
 /// How long a device that is dropped waits for its goodbyes to leave.
@@ -222,7 +224,7 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
     fn limits(&self) -> Limits {
         Limits {
             eager: self.tuning.slot_size * self.tuning.slots as usize / 8,
-            direct: self.tuning.direct,
+            direct: DIRECT,
             shares_memory: false,
         }
     }

@@ -45,6 +45,24 @@ pub struct Port {
     pub reads: u8,
 }
 
+impl Port {
+    /// In a port's flags: every packet needs a global header.
+    pub const GLOBAL_REQUIRED: u8 = 1;
+    /// More reads than this under way gain nothing, and cost the card memory.
+    const ENOUGH_READS: u32 = 16;
+
+    /// Adds what only an open card tells. `reads` are its limits as responder and as requester.
+    pub fn with_attributes(self, lid: u16, mtu: u8, flags: u8, reads: [u32; 2]) -> Self {
+        Self {
+            lid,
+            mtu,
+            always_global: self.fabric == Fabric::Roce || flags & Self::GLOBAL_REQUIRED != 0,
+            reads: reads[0].min(reads[1]).min(Self::ENOUGH_READS) as u8,
+            ..self
+        }
+    }
+}
+
 /// One end of a connection, as the other end hears of it.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

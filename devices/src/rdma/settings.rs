@@ -2,9 +2,9 @@
 
 use core::time::Duration;
 
-use tagwire_core::Result;
 use tagwire_core::device::{MAX_HEADER, MAX_INJECT};
 use tagwire_core::settings::{Kind, SILENCE_TIMEOUT, Setting, Settings};
+use tagwire_core::{Result, error};
 
 /// Every link starts with this many credits, since no peer has fewer slots.
 pub(super) const MIN_SLOTS: u32 = 8;
@@ -83,13 +83,6 @@ pub(super) static LINKS: Setting = Setting {
     help: "The most queue pairs of an endpoint, which sizes its completion queue.",
 };
 
-static DIRECT: Setting = Setting {
-    name: "TAGWIRE_RDMA_DIRECT",
-    kind: Kind::Bytes(1, 1 << 40),
-    default: "64K",
-    help: "The smallest buffer that is registered and moved by RDMA instead of being copied.",
-};
-
 /// The settings of this module.
 pub static SETTINGS: &[&Setting] = &[
     &PORT,
@@ -102,7 +95,6 @@ pub static SETTINGS: &[&Setting] = &[
     &SLOTS,
     &SLOT_SIZE,
     &LINKS,
-    &DIRECT,
 ];
 
 /// The sizes and times of a device.
@@ -111,7 +103,6 @@ pub struct Tuning {
     pub(super) slots: u32,
     pub(super) slot_size: usize,
     pub(super) links: u32,
-    pub(super) direct: usize,
     pub(super) probe: Duration,
     pub(super) silence: Duration,
 }
@@ -123,10 +114,21 @@ impl Tuning {
             slots: settings.number(&SLOTS)? as u32,
             slot_size: settings.size(&SLOT_SIZE)?.next_multiple_of(64),
             links: settings.number(&LINKS)? as u32,
-            direct: settings.size(&DIRECT)?,
             probe: settings.time(&PROBE)?,
             silence: settings.time(&SILENCE_TIMEOUT)?,
         })
+    }
+
+    /// Fails if a card whose completion queues hold `most` entries is too small.
+    pub fn check_completions(&self, most: u32) -> Result<()> {
+        let (needed, links, slots) = (self.completions(), LINKS.name, SLOTS.name);
+        if needed > most {
+            return Err(error!(
+                Exhausted,
+                "the card queues {most} completions, not {needed}; lower {links} or {slots}"
+            ));
+        }
+        Ok(())
     }
 
     /// The size of a completion queue that cannot overflow, even if every pair fails while full.
