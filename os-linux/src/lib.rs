@@ -6,6 +6,7 @@ pub mod affinity;
 mod epoll;
 pub mod hfi1;
 mod platform;
+pub mod rdma;
 pub mod shm;
 pub mod tcp;
 pub mod udp;
