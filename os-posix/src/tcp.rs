@@ -229,9 +229,8 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
     fn read(&self, buffer: &mut [u8]) -> Result<usize> {
         let (fd, start) = (self.raw.as_raw_fd(), buffer.as_mut_ptr().cast());
         // SAFETY: the buffer is writable for its length.
-        received(retry(|| {
-            check(unsafe { libc::recv(fd, start, buffer.len(), 0) })
-        }))
+        let read = || check(unsafe { libc::recv(fd, start, buffer.len(), 0) });
+        received(retry(read))
     }
 
     unsafe fn read_into(&self, first: Span, rest: &mut [u8]) -> Result<usize> {
@@ -241,9 +240,8 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
         });
         let count = if parts[0].iov_len == first.len { 2 } else { 1 };
         // SAFETY: `rest` is writable, and `first` by the caller's promise.
-        received(retry(|| {
-            check(unsafe { libc::readv(self.raw.as_raw_fd(), parts.as_ptr(), count) })
-        }))
+        let read = || check(unsafe { libc::readv(self.raw.as_raw_fd(), parts.as_ptr(), count) });
+        received(retry(read))
     }
 
     fn room(&self) -> usize {

@@ -2,7 +2,8 @@
 //!
 //! Asking the system which sockets are ready and then reading costs two calls for each message.
 //! So the few busy links are simply read in every poll, and the system is asked about the others
-//! in some polls only, or in all while it has news.
+//! in some polls only, or in all while it has news. A watch slows every arrival down, so a link that
+//! stays busy is not watched at all until it goes quiet or we go to sleep.
 
 use alloc::sync::Arc;
 use core::time::Duration;
@@ -26,8 +27,18 @@ const MAX_BUSY: usize = 2;
 const SCAN_PERIOD: u32 = 8;
 /// For how many polls news of another link makes each of them ask.
 const EAGER_SCANS: u32 = 64;
+/// So many reads with news, and no sleep between them, repay ending a link's watch.
+const STREAK: u32 = 64;
 /// How often a sleeper must look when there is no descriptor to sleep on.
 const NAP: Duration = Duration::from_millis(1);
+
+/// A link that is read in every poll.
+struct Busy {
+    link: Link,
+    /// Since the last tick.
+    had_news: bool,
+    streak: u32,
+}
 
 pub struct Tcp<S: Sockets> {
     links: Links<S>,
@@ -37,8 +48,7 @@ pub struct Tcp<S: Sockets> {
     network: Network,
     platform: Arc<dyn Platform>,
     local: Address,
-    /// Each with whether it had news since the last tick.
-    busy: heapless::Vec<(Link, bool), MAX_BUSY>,
+    busy: heapless::Vec<Busy, MAX_BUSY>,
     polls: u32,
     eager_scans: u32,
     expects_proof: bool,
@@ -121,9 +131,14 @@ impl<S: Sockets> Tcp<S> {
     }
 
     fn note_traffic(&mut self, link: Link) {
-        if let Some(busy) = self.busy.iter_mut().find(|busy| busy.0 == link) {
-            busy.1 = true;
-        } else if self.busy.push((link, true)).is_err() {
+        let fresh = Busy {
+            link,
+            had_news: true,
+            streak: 0,
+        };
+        if let Some(busy) = self.busy.iter_mut().find(|busy| busy.link == link) {
+            busy.had_news = true;
+        } else if self.busy.push(fresh).is_err() {
             self.eager_scans = EAGER_SCANS;
         }
     }
@@ -206,7 +221,7 @@ impl<S: Sockets> Device for Tcp<S> {
     }
 
     fn disconnect(&mut self, link: Link) {
-        self.busy.retain(|busy| busy.0 != link);
+        self.busy.retain(|busy| busy.link != link);
         self.links.disconnect(link, self.platform.now());
     }
 
@@ -227,11 +242,14 @@ impl<S: Sockets> Device for Tcp<S> {
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         let mut worked = self.scan_is_due() && self.scan(sink);
-        // A scan that has news covers the busy links too.
-        if !worked {
-            for (link, had_news) in &mut self.busy {
-                if self.links.read(*link, sink) {
-                    (*had_news, worked) = (true, true);
+        let scanned = worked;
+        for busy in &mut self.busy {
+            // A scan that has news has covered the links that are still watched.
+            if (!scanned || busy.streak >= STREAK) && self.links.read(busy.link, sink) {
+                (busy.had_news, worked) = (true, true);
+                busy.streak = busy.streak.saturating_add(1);
+                if busy.streak == STREAK {
+                    self.links.unwatch(busy.link);
                 }
             }
         }
@@ -239,9 +257,11 @@ impl<S: Sockets> Device for Tcp<S> {
     }
 
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
-        let links = &self.links;
-        (self.busy)
-            .retain_mut(|(link, had_news)| core::mem::take(had_news) && links.is_open(*link));
+        let links = &mut self.links;
+        self.busy.retain_mut(|busy| {
+            links.is_open(busy.link)
+                && (core::mem::take(&mut busy.had_news) || !links.rewatch(busy.link))
+        });
         self.scan(sink);
         self.links.run_timers(now, sink);
         if let Some(lobby) = &mut self.lobby {
@@ -264,7 +284,14 @@ impl<S: Sockets> Device for Tcp<S> {
         if core::mem::take(&mut self.draining) {
             deadline = deadline.min(self.platform.now() + DELIVERY_CHECK);
         }
-        if self.descriptor().is_none() {
+        let mut wakes_us = self.descriptor().is_some();
+        for busy in &mut self.busy {
+            match self.links.rewatch(busy.link) {
+                true => busy.streak = 0,
+                false => wakes_us = false,
+            }
+        }
+        if !wakes_us {
             deadline = deadline.min(self.platform.now() + NAP);
         }
         Some(deadline)

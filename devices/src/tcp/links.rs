@@ -30,8 +30,8 @@ struct Entry<S: Sockets> {
     state: State<S>,
     /// It turned bytes down, and is among `Links::blocked`.
     blocked: bool,
-    /// Its socket is watched for room.
-    awaits_room: bool,
+    /// What its socket is watched for, once it is open.
+    watched: Option<Await>,
 }
 
 enum State<S: Sockets> {
@@ -90,7 +90,7 @@ impl<S: Sockets> Links<S> {
             far: None,
             state: State::Ended,
             blocked: false,
-            awaits_room: false,
+            watched: None,
         })
     }
 
@@ -164,6 +164,7 @@ impl<S: Sockets> Links<S> {
         }
         let entry = &mut self.entries[link];
         (entry.far, entry.state) = (Some(far), State::Open(Stream::new(socket, within_host)));
+        entry.watched = Some(Await::Input);
         if !within_host {
             self.next_health_check = self.next_health_check.min(now + self.patience.host / 4);
             self.deadline = self.deadline.min(self.next_health_check);
@@ -223,20 +224,34 @@ impl<S: Sockets> Links<S> {
     }
 
     fn await_room(&mut self, link: Link, wanted: bool) {
-        let entry = &mut self.entries[link];
+        let what = match wanted {
+            true => Await::InputOrRoom,
+            false => Await::Input,
+        };
+        let (entry, token) = (&mut self.entries[link], Token::Link(link).pack());
         if let State::Open(stream) | State::Lingering(stream, _) = &mut entry.state
-            && entry.awaits_room != wanted
+            && entry.watched != Some(what)
+            && (self.sockets.watch(&mut stream.socket, token, what)).is_ok()
         {
-            let what = if wanted {
-                Await::InputOrRoom
-            } else {
-                Await::Input
-            };
-            let watched = self
-                .sockets
-                .watch(&mut stream.socket, Token::Link(link).pack(), what);
-            entry.awaits_room = wanted == watched.is_ok();
+            entry.watched = Some(what);
         }
+    }
+
+    /// Stops watching a link that will be read in every poll.
+    pub fn unwatch(&mut self, link: Link) {
+        let entry = &mut self.entries[link];
+        if let (State::Open(stream), Some(Await::Input)) = (&mut entry.state, entry.watched) {
+            self.sockets.forget(&mut stream.socket);
+            entry.watched = None;
+        }
+    }
+
+    /// Undoes `unwatch`. If the system refuses, this returns false and the link must be polled.
+    pub fn rewatch(&mut self, link: Link) -> bool {
+        if self.entries[link].watched.is_none() {
+            self.await_room(link, false);
+        }
+        self.entries[link].watched.is_some()
     }
 
     pub fn drained(&mut self, link: Link) -> bool {

@@ -54,6 +54,43 @@ fn is_closed(mut stranger: &TcpStream) -> bool {
     }
 }
 
+fn is_woken(host: &mut Host) -> bool {
+    host.device.arm().unwrap();
+    let mut entry = libc::pollfd {
+        fd: host.device.descriptor().unwrap(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: there is one entry.
+    unsafe { libc::poll(&mut entry, 1, 0) == 1 }
+}
+
+#[test]
+fn a_link_that_was_long_busy_is_still_heard_after_a_sleep_or_a_lull() {
+    let (mut sender, mut receiver) = (Host::new(), Host::new());
+    let (link, _) = sender.link_to(&mut receiver);
+    for sleeps in [true, false] {
+        for count in 1..200 {
+            assert!(sender.device.send(link, b"x", &[]));
+            until(|| {
+                receiver.device.poll(&mut receiver.log);
+                receiver.log.bytes.len() == count
+            });
+        }
+        match sleeps {
+            true => assert!(!is_woken(&mut receiver)),
+            false => (0..3).for_each(|_| receiver.step()),
+        }
+        assert!(sender.device.send(link, b"y", &[]));
+        until(|| !sleeps || is_woken(&mut receiver));
+        until(|| {
+            receiver.step();
+            receiver.log.bytes.ends_with(b"y")
+        });
+        receiver.log.bytes.clear();
+    }
+}
+
 #[test]
 fn what_send_accepts_arrives_without_another_call() {
     for mut sender in [Host::new(), Host::with::<Posix>(&[])] {
@@ -86,17 +123,6 @@ fn disconnecting_over_unread_bytes_loses_nothing() {
 fn a_full_link_is_not_drained_and_wakes_its_sender_when_it_has_room() {
     let (mut sender, mut receiver) = (Host::new(), Host::new());
     let (link, _) = sender.link_to(&mut receiver);
-    let is_woken = |host: &mut Host| {
-        host.device.arm().unwrap();
-        let descriptor = host.device.descriptor().unwrap();
-        let mut entry = libc::pollfd {
-            fd: descriptor,
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: there is one entry.
-        unsafe { libc::poll(&mut entry, 1, 0) == 1 }
-    };
     let sent = fill(&mut sender, link);
     assert!(!sender.device.drained(link) && !is_woken(&mut sender));
     until(|| {
@@ -135,7 +161,9 @@ fn the_route_that_reaches_the_right_peer_wins() {
     ]);
     caller.call(&rerouted(&callee, &[2, 3, 4, 1]));
     until(|| {
-        [&mut caller, &mut callee, &mut other].map(Host::step);
+        for host in [&mut caller, &mut callee, &mut other] {
+            host.step();
+        }
         !caller.log.open.is_empty()
     });
     assert_eq!((callee.log.open.len(), other.log.open.len()), (1, 0));
