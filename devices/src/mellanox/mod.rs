@@ -5,6 +5,7 @@
 
 mod encode;
 mod kernel;
+pub mod ibhosts;
 pub mod layout;
 #[cfg(any(feature = "model", test))]
 pub mod model;
