@@ -15,8 +15,11 @@ use std::sync::Arc;
 
 pub use discovery::Unit;
 pub use machine::{Machine, Node};
+use tagwire_core::datagram::{Lossy, Reliable};
+use tagwire_core::device::Device;
+use tagwire_core::memory::try_box;
 use tagwire_core::settings::Settings;
-use tagwire_core::{ErrorKind, Result};
+use tagwire_core::{ErrorKind, Platform, Result};
 use tagwire_devices::hfi1::{Hfi1, MAX_RAILS, Options, Units};
 use tagwire_os_posix::readiness::{Interest, Readiness};
 
@@ -28,13 +31,23 @@ pub fn units() -> Vec<Unit> {
     discovery::units(&machine::Installed)
 }
 
-/// Opens a context on each card that the settings choose.
-pub fn open(settings: &Settings) -> Result<Hfi1> {
-    open_on(Arc::new(machine::Installed), settings)
+/// Opens the `hfi1` device.
+pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Box<dyn Device>> {
+    open_on(Arc::new(machine::Installed), settings, platform)
 }
 
 /// [`open`], on the cards of `machine`.
-pub fn open_on(machine: Arc<dyn Machine>, settings: &Settings) -> Result<Hfi1> {
+pub fn open_on(
+    machine: Arc<dyn Machine>,
+    settings: &Settings,
+    platform: Arc<dyn Platform>,
+) -> Result<Box<dyn Device>> {
+    let carrier = Lossy::new(open_rails(machine, settings)?, settings, platform.random()?)?;
+    Ok(try_box(Reliable::new(carrier, settings, platform)?)?)
+}
+
+/// Opens a context on each card that the settings choose.
+pub fn open_rails(machine: Arc<dyn Machine>, settings: &Settings) -> Result<Hfi1> {
     let options = Options::read(settings)?;
     let present = discovery::units(&*machine);
     let candidates = choice::candidates(&present, &options.units, Seat::current())?;

@@ -104,7 +104,7 @@ fn try_side(model: &str, chosen: &[(&str, &str)]) -> Result<Side> {
         freeze_before: Arc::default(),
     });
     Ok(Side {
-        carrier: open_on(machine.clone(), &settings)?,
+        carrier: open_rails(machine.clone(), &settings)?,
         machine,
         clock: tagwire_core::Instant(0),
         received: Received::default(),

@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tagwire_core::address::RouteKind;
+use tagwire_core::datagram::Lossy;
 use tagwire_core::device::Device;
 use tagwire_core::memory::try_box;
 use tagwire_core::rings::Generation;
@@ -112,6 +113,7 @@ fn with_datagrams<A: Adapter + Steer + 'static>(
 ) -> Result<Box<dyn Device>> {
     let network = interfaces::network(settings)?;
     let carrier = UdpCarrier::new(udp::bind(&network, settings)?, network, kind, settings)?;
+    let carrier = Lossy::new(carrier, settings, platform.random()?)?;
     let watch = try_box(Epoll::new()?)?;
     let connector = DatagramConnector::new(carrier, watch, settings, platform.clone())?;
     Ok(try_box(Rdma::new(

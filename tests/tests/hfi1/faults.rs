@@ -9,7 +9,7 @@ use tagwire_devices::hfi1::Hfi1;
 use tagwire_devices::hfi1::model::{Mishap, Statistics};
 use tagwire_os_linux::LinuxPlatform;
 use tagwire_os_linux::hfi1::model::Model;
-use tagwire_os_linux::hfi1::open_on;
+use tagwire_os_linux::hfi1::open_rails;
 use tagwire_tests::station::Station;
 
 /// Two stations with a line between them, each on cards of its own.
@@ -26,7 +26,7 @@ impl Pair {
         let models = [(); 2].map(|()| Arc::new(Model::new(&settings).unwrap()));
         let stations = [0, 1].map(|side| {
             let platform = Arc::new(LinuxPlatform::new().unwrap());
-            let carrier = open_on(models[side].clone(), &settings).unwrap();
+            let carrier = open_rails(models[side].clone(), &settings).unwrap();
             let device = Reliable::new(carrier, &settings, platform.clone()).unwrap();
             Station::new(device, side as u64 + 1, platform)
         });

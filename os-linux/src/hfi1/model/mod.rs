@@ -7,9 +7,9 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 pub use node::ModelNode;
-use tagwire_core::Result;
+use tagwire_core::device::Device;
 use tagwire_core::settings::Settings;
-use tagwire_devices::hfi1::Hfi1;
+use tagwire_core::{Platform, Result};
 use tagwire_devices::hfi1::model::{Config, Port};
 use tagwire_os_posix::platform::System;
 
@@ -17,8 +17,8 @@ use super::{Machine, Node};
 use crate::Linux;
 
 /// [`open`](super::open), on modelled cards.
-pub fn open(settings: &Settings) -> Result<Hfi1> {
-    super::open_on(Arc::new(Model::new(settings)?), settings)
+pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Box<dyn Device>> {
+    super::open_on(Arc::new(Model::new(settings)?), settings, platform)
 }
 
 /// The modelled cards of this process.
