@@ -62,6 +62,16 @@ cards-hfi1:
 	$(CARGO) build --locked -p tagwire-hfi1-preload
 	$(CARGO) test --locked -p tagwire-tests --test hfi1 -- --include-ignored --test-threads=2
 
+SUITE = $(CARGO) test --locked -p tagwire-tests --test
+IN_GUEST = --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/soft-roce"]'
+
+.PHONY: cards-infiniband
+cards: cards-infiniband
+cards-infiniband:
+	tests/need apt gcc libc6-dev linux-libc-dev libibverbs-dev
+	$(SUITE) infiniband -- --ignored headers::
+	$(SUITE) infiniband $(IN_GUEST) -- --ignored --test-threads=1 kernel::
+
 .PHONY: cross
 cross: ## Check that the source builds for other systems
 

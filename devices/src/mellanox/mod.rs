@@ -4,8 +4,8 @@
 //! [`Adapter`] it becomes a device through [`Rdma`](crate::rdma::Rdma).
 
 mod encode;
-mod kernel;
 pub mod ibhosts;
+mod kernel;
 pub mod layout;
 #[cfg(any(feature = "model", test))]
 pub mod model;
