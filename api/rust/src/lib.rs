@@ -1,10 +1,48 @@
 //! Tagged messages, remote reads and writes, and atomics for parallel jobs.
+//!
+//! A rank of a launched job starts with [`Job::from_env`]. Any other program opens an [`Endpoint`]
+//! with [`Options`], and passes its [`Address`] to its peers by means of its own or through
+//! [`names`]. The operations are the methods of [the core's endpoint](tagwire_core::Endpoint).
+//!
+//! ```
+//! let mut endpoint = tagwire::Options::new().devices("self").open()?;
+//! let me = endpoint.add_peer(&endpoint.address())?;
+//!
+//! let request = endpoint.irecv(me, 1, vec![0.0; 3])?;
+//! endpoint.send(me, 1, &[1.0, 2.0, 3.0])?;
+//! let (status, values) = endpoint.wait(request)?;
+//! assert_eq!((status.len, values), (24, vec![1.0, 2.0, 3.0]));
+//! # Ok::<(), tagwire::Error>(())
+//! ```
 
+pub mod catalog;
+mod job;
 pub mod names;
+mod options;
 #[doc(hidden)]
 pub mod pmi;
 pub mod raw;
+mod shared;
+mod system;
 mod vector;
 
-pub use tagwire_core::{Address, Error, ErrorKind, JobKey, Peer, Result};
+pub use job::{Job, Ranks};
+pub use options::Options;
+pub use shared::{Pending, ProgressThread, SharedEndpoint};
+pub use tagwire_core::atomic::{Datatype, Operation};
+pub use tagwire_core::{
+    ActiveMessage, Address, Borrowed, Claim, Counter, Descriptor, Domain, Element, Entry, Envelope,
+    Error, ErrorKind, Failed, Filter, JobKey, MultiReceive, Op, Peer, Queue, Region, RegionOptions,
+    Remote, Reply, Request, Result, Rights, Scoped, Source, Status, Tag, Target, Vectored,
+    settings,
+};
 pub use vector::AddressVector;
+
+/// One party to a job, on this host's devices. See [`tagwire_core::Endpoint`] for its methods.
+pub type Endpoint = tagwire_core::Endpoint<system::Primary>;
+
+/// Starts operations on borrowed buffers. See [`tagwire_core::Scope`] for its methods.
+pub type Scope<'scope, 'env> = tagwire_core::Scope<'scope, 'env, system::Primary>;
+
+/// The open devices of one endpoint, from [`Options::open_devices`].
+pub type Devices = tagwire_core::Devices<system::Primary>;

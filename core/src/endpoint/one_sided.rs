@@ -10,10 +10,11 @@ use crate::atomic::Operation;
 use crate::device::Device;
 use crate::engine::{Flags, Post, Queue};
 use crate::memory::Span;
-use crate::{Peer, Region, RegionOptions, Remote, Result, Status, error};
+use crate::{ErrorKind, Peer, Region, RegionOptions, Remote, Result, Status, error};
 
 /// Nothing wakes us when another endpoint of the domain lets go of a region.
 const REVOCATION_CHECK: Duration = Duration::from_millis(1);
+const POLLS_PER_YIELD: u32 = 512;
 
 impl<F: Device> Endpoint<F> {
     /// Allocates a window: a region of zeros that peers on this host map, so that their puts, gets
@@ -156,6 +157,30 @@ impl<F: Device> Endpoint<F> {
             &expected,
         ))?;
         Ok(new)
+    }
+
+    /// Like [`wait_until`](Self::wait_until), for a change in a window. A peer that maps the window
+    /// wakes no one, so this spins and yields, but never sleeps.
+    #[inline]
+    pub fn watch_until(
+        &mut self,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<()> {
+        let (mut polls, mut deadline) = (0u32, None);
+        while !done(self) {
+            self.progress();
+            polls = polls.wrapping_add(1);
+            if polls.is_multiple_of(POLLS_PER_YIELD) {
+                let platform = self.engine.platform();
+                platform.yield_now();
+                let now = platform.now();
+                if timeout.is_some_and(|timeout| now >= *deadline.get_or_insert(now + timeout)) {
+                    return Err(ErrorKind::TimedOut.into());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The oldest unread put with immediate data that peers made to us. It makes no progress.

@@ -1,0 +1,206 @@
+//! Job start-up: who am I, and where are the others?
+
+mod launcher;
+mod pmi;
+mod pmix;
+
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use tagwire_core::address::Secret;
+use tagwire_core::settings::Setting;
+use tagwire_os_posix::errno::OrExplain;
+use tagwire_os_posix::wait::readable;
+
+use crate::{Endpoint, Options, Peer, Result};
+use launcher::{Place, Session};
+
+pub(crate) static SETTINGS: &[&Setting] = &[&pmix::LIBRARY];
+
+/// How often a barrier makes progress where the endpoint has no descriptor to sleep on.
+const BLIND_SLEEP: Duration = Duration::from_millis(1);
+
+/// One rank of a parallel job: an [`Endpoint`], to which it derefs, that knows all the others.
+///
+/// The launcher may be `tagwire run`, MPICH's `mpiexec`, Open MPI's `mpirun` or Slurm's `srun`.
+/// Without one, the process is a job of one. Dropping a `Job` closes the endpoint gracefully and
+/// takes leave of the launcher; it does not wait for the other ranks.
+///
+/// ```
+/// let mut job = tagwire::Job::from_env()?;
+/// let next = job.peer((job.rank() + 1) % job.size());
+/// job.send(next, 7, b"hello")?;
+/// let mut greeting = [0u8; 5];
+/// job.recv(None, 7, &mut greeting)?;
+/// assert_eq!(&greeting, b"hello");
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+pub struct Job {
+    // First, so that the launcher hears of our end only after the last message has left.
+    endpoint: Endpoint,
+    ranks: Ranks,
+}
+
+/// What a [`Job`] knows besides its endpoint. Dropping it takes leave of the launcher.
+pub struct Ranks {
+    own: usize,
+    peers: Vec<Peer>,
+    by_peer: HashMap<Peer, usize>,
+    session: Option<Session>,
+}
+
+impl Job {
+    /// Joins the job that this process was launched in, with the settings of the environment.
+    /// Every rank must call it, and each holds one `Job` at a time.
+    pub fn from_env() -> Result<Self> {
+        Self::with_options(&Options::new())
+    }
+
+    /// [`from_env`](Self::from_env), with other options for the endpoint.
+    pub fn with_options(options: &Options) -> Result<Self> {
+        let config = options.config()?;
+        let mut endpoint = Options::open_with(&config)?;
+        let mut session = Session::open(&config.settings)?;
+        let place = session.as_ref().map_or(Place::ALONE, |s| s.place());
+        let own = endpoint.address();
+        if let Some(session) = &mut session {
+            // Holders of the key can derive the secret, so the launcher need not carry it.
+            let card = config
+                .job_key
+                .map_or(own, |_| own.with_secret(Secret::NONE));
+            session.publish(&card.to_string())?;
+            session.enter_barrier()?;
+            session.leave_barrier()?;
+        }
+        let peer = |rank| match &mut session {
+            Some(session) if rank != place.rank => {
+                endpoint.add_peer(&session.look_up(rank)?.parse()?)
+            }
+            _ => endpoint.add_peer(&own),
+        };
+        let peers: Vec<_> = (0..place.size).map(peer).collect::<Result<_>>()?;
+        let ranks = Ranks {
+            own: place.rank,
+            by_peer: peers.iter().copied().zip(0..).collect(),
+            peers,
+            session,
+        };
+        Ok(Self { endpoint, ranks })
+    }
+
+    /// Whether a launcher started this process.
+    pub fn is_launched() -> bool {
+        launcher::is_present()
+    }
+
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.ranks.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.ranks.size()
+    }
+
+    /// The peer that has this rank, which may be our own. It is connected on first use.
+    ///
+    /// # Panics
+    /// Like an index, if the job has no such rank; [`peers`](Self::peers) has a checked `get`.
+    #[track_caller]
+    pub fn peer(&self, rank: usize) -> Peer {
+        self.ranks.peer(rank)
+    }
+
+    /// Every peer, in the order of rank.
+    pub fn peers(&self) -> &[Peer] {
+        &self.ranks.peers
+    }
+
+    /// The rank of a peer, such as the source of a message, if it belongs to the job.
+    pub fn rank_of(&self, peer: Peer) -> Option<usize> {
+        self.ranks.rank_of(peer)
+    }
+
+    /// Waits until every rank has called it, and makes progress meanwhile. It goes through the
+    /// launcher, so it suits the phases of a job rather than its inner loop.
+    pub fn barrier(&mut self) -> Result<()> {
+        let Some(session) = &mut self.ranks.session else {
+            return Ok(());
+        };
+        serve_until_readable(&mut self.endpoint, session.enter_barrier()?)?;
+        session.leave_barrier()
+    }
+
+    /// Ends as dropping does, but says if a pending send was lost.
+    pub fn close(self) -> Result<()> {
+        self.endpoint.close()
+    }
+
+    /// Parts the endpoint from the rest, for example to share it between threads. Keep the
+    /// [`Ranks`] until the endpoint is closed.
+    pub fn into_parts(self) -> (Endpoint, Ranks) {
+        (self.endpoint, self.ranks)
+    }
+}
+
+impl Ranks {
+    /// As [`Job::rank`].
+    pub fn rank(&self) -> usize {
+        self.own
+    }
+
+    /// As [`Job::size`].
+    pub fn size(&self) -> usize {
+        self.peers.len()
+    }
+
+    /// As [`Job::peer`].
+    #[track_caller]
+    pub fn peer(&self, rank: usize) -> Peer {
+        let size = self.size();
+        assert!(
+            rank < size,
+            "a job of {size} has no rank {rank}; start more with `tagwire run -n N`"
+        );
+        self.peers[rank]
+    }
+
+    /// As [`Job::rank_of`].
+    pub fn rank_of(&self, peer: Peer) -> Option<usize> {
+        self.by_peer.get(&peer).copied()
+    }
+}
+
+impl Deref for Job {
+    type Target = Endpoint;
+
+    #[inline]
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
+
+impl DerefMut for Job {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}
+
+fn serve_until_readable(endpoint: &mut Endpoint, awaited: RawFd) -> Result<()> {
+    let news = endpoint.descriptor().ok();
+    loop {
+        let rest = match (endpoint.progress(), news) {
+            (true, _) => Duration::ZERO,
+            (false, Some(_)) => endpoint.arm(),
+            (false, None) => BLIND_SLEEP,
+        };
+        let ready = readable([awaited, news.unwrap_or(-1)], Some(rest));
+        if let [true, _] = ready.or_explain("wait for the barrier")? {
+            return Ok(());
+        }
+    }
+}
