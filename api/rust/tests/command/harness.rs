@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -111,4 +112,15 @@ pub fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     lines.sort_unstable();
     lines
+}
+
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+/// The path of an example, which a `cargo test` of all targets builds.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(TAGWIRE).with_file_name("examples").join(name);
+    assert!(path.exists(), "first run `cargo build --examples`");
+    path
 }

@@ -1,8 +1,10 @@
 //! The `tagwire` command.
 
+mod bench;
+mod info;
+mod output;
 mod run;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -13,19 +15,20 @@ use clap::Parser;
 enum Command {
     /// Start a job on this host
     Run(run::Arguments),
+    /// List the devices, usable or why not, and the settings with their values
+    Info(info::Arguments),
+    /// Measure the speed between two ranks
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(&arguments),
+        Command::Info(arguments) => info::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments),
     };
     outcome.unwrap_or_else(|error| {
-        complain(error);
+        output::complain(error);
         ExitCode::FAILURE
     })
-}
-
-/// Writes a line to stderr in one piece. Unlike `eprintln!`, it survives a closed stream.
-fn complain(message: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("tagwire: {message}\n").as_bytes());
 }

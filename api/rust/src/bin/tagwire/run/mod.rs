@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use tagwire::Result;
 
+pub use rank::LOOPBACK;
 use supervisor::Supervisor;
 
 /// What to run, and how.
@@ -35,7 +36,7 @@ pub struct Arguments {
     pub command: Vec<OsString>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     match text.trim().parse() {
         Ok(seconds @ 0.0..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err("it takes a number from 0 to 86400"),

@@ -13,7 +13,7 @@ use tagwire_os_posix::errno::check;
 use super::Arguments;
 use super::guard::Roll;
 
-const LOOPBACK: &str = if cfg!(target_os = "linux") {
+pub const LOOPBACK: &str = if cfg!(target_os = "linux") {
     "lo"
 } else {
     "lo0"

@@ -22,7 +22,7 @@ use super::guard::Guard;
 use super::server::{Answer, Server};
 use super::sys::{self, Ending};
 use super::{Arguments, rank, streams};
-use crate::complain;
+use crate::output::complain;
 
 const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
 const OTHER_SIGNALS: [c_int; 4] = [libc::SIGUSR1, libc::SIGUSR2, SIGTSTP, SIGCONT];

@@ -1,0 +1,196 @@
+//! `tagwire bench`: the speed between two ranks, through the public API alone.
+
+mod messages;
+mod one_sided;
+mod payload;
+mod report;
+mod sampler;
+
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fmt};
+
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tagwire::raw::{affinity, error};
+use tagwire::settings::parse_bytes;
+use tagwire::{Job, Options, Result};
+use tagwire_os_posix::errno::OrExplain;
+
+use crate::output::{complain, print};
+use crate::run;
+use messages::{DeepQueue, PingPong, Stream};
+use one_sided::{FetchAdd, Get, PutPong};
+use report::Figure;
+use sampler::{Pair, Pattern};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The tests to run
+    #[arg(value_name = "TEST", default_values = ["latency", "rate", "bandwidth", "match"])]
+    tests: Vec<Test>,
+
+    /// The device to measure [default: the first in TAGWIRE_DEVICES that reaches the peer]
+    #[arg(long, value_name = "D")]
+    device: Option<String>,
+
+    /// The size of each message, such as 8 or 64K [default: 4M for bandwidth, else 8]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    size: Option<usize>,
+
+    /// How many receives wait in the match test
+    #[arg(long, default_value = "4096", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    depth: u32,
+
+    /// How long to time each test
+    #[arg(long, default_value = "1", value_parser = run::seconds)]
+    seconds: Duration,
+
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Test {
+    /// One-way time of a message, as half a round trip
+    Latency,
+    /// Small messages a second, in one direction
+    Rate,
+    /// Bytes a second, in one direction
+    Bandwidth,
+    /// Time per message when many receives wait and the newest is matched first
+    Match,
+    /// One-way time of a put, as half a round trip
+    Put,
+    /// Time of a get
+    Get,
+    /// Time of a fetch-and-add, always of 8 bytes
+    Atomic,
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().ok_or(fmt::Error)?;
+        f.write_str(value.get_name())
+    }
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let size = parse_bytes(text).and_then(|size| usize::try_from(size).ok());
+    size.ok_or("it takes a count of bytes, such as 8, 64K or 4M")
+}
+
+impl Arguments {
+    fn size_for(&self, test: Test) -> usize {
+        match test {
+            Test::Atomic => 8,
+            Test::Bandwidth => self.size.unwrap_or(4 << 20),
+            _ => self.size.unwrap_or(8),
+        }
+    }
+
+    fn options(&self) -> Result<Options> {
+        if self.size == Some(0) && self.tests.contains(&Test::Put) {
+            return Err(error!(Invalid, "a put of 0 bytes cannot be seen to arrive"));
+        }
+        match self.device.as_deref().map(str::trim) {
+            Some(name) if name.eq_ignore_ascii_case("self") => Err(error!(
+                Invalid,
+                "the device self reaches no other rank; `tagwire info` lists the others"
+            )),
+            Some(name) => Ok(Options::new().devices(name)),
+            None => Ok(Options::new()),
+        }
+    }
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let options = arguments.options()?;
+    if !Job::is_launched() {
+        return launch(options);
+    }
+    let mut job = Job::with_options(&options)?;
+    match (job.rank(), job.size()) {
+        (_, 1) => return Err(error!(Invalid, "bench needs two ranks; this job has one")),
+        (0 | 1, _) => run_tests(&mut job, arguments)?,
+        _ => {}
+    }
+    job.barrier()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Starts this same command as a job of two.
+fn launch(mut options: Options) -> Result<ExitCode> {
+    // What would stop both ranks is better said once, and by us.
+    if env::var_os("TAGWIRE_INTERFACES").is_none_or(|value| value.is_empty()) {
+        options = options.set("TAGWIRE_INTERFACES", run::LOOPBACK);
+    }
+    drop(options.open()?);
+    let cpus = affinity::allowed_cpus().map_or(0, |cpus| cpus.len());
+    if cpus == 1 {
+        complain("warning: both ranks share one CPU, so the figures will be poor");
+    }
+    let program = env::current_exe().or_explain("find this program")?;
+    run::main(&run::Arguments {
+        ranks: 2,
+        bind: cpus > 1,
+        grace: Duration::from_secs(1),
+        command: [program.into()]
+            .into_iter()
+            .chain(env::args_os().skip(1))
+            .collect(),
+    })
+}
+
+fn run_tests(job: &mut Job, arguments: &Arguments) -> Result<()> {
+    let (peer, leads) = (job.peer(1 - job.rank()), job.rank() == 0);
+    job.connect(peer)?;
+    let device = job.device_of(peer).unwrap_or("unknown");
+    let endpoint = &mut **job;
+    let mut pair = Pair {
+        endpoint,
+        peer,
+        leads,
+    };
+    let progress = match leads {
+        true => progress_bar(arguments.seconds * arguments.tests.len() as u32),
+        false => ProgressBar::hidden(),
+    };
+    let mut figures = Vec::new();
+    for &test in &arguments.tests {
+        progress.set_message(test.to_string());
+        let size = arguments.size_for(test);
+        let mut pattern: Box<dyn Pattern> = match test {
+            Test::Latency => Box::new(PingPong::new(size)?),
+            Test::Rate | Test::Bandwidth => Box::new(Stream::new(size)?),
+            Test::Match => Box::new(DeepQueue::new(size, arguments.depth as usize)?),
+            Test::Put => Box::new(PutPong::new(&mut pair, size)?),
+            Test::Get => Box::new(Get::new(&mut pair, size)?),
+            Test::Atomic => Box::new(FetchAdd::new(&mut pair)?),
+        };
+        let timing = sampler::measure(&mut pair, &mut *pattern, arguments.seconds, &progress)?;
+        // The other rank's window must outlast our last access.
+        pair.meet()?;
+        figures.extend(timing.map(|timing| Figure {
+            test,
+            device,
+            size,
+            timing,
+        }));
+    }
+    drop(progress);
+    match (leads, arguments.json) {
+        (false, _) => Ok(()),
+        (true, true) => print(&figures.iter().map(Figure::json).collect::<String>()),
+        (true, false) => print(&report::table(&figures)),
+    }
+}
+
+/// It is drawn only if stderr is a terminal.
+fn progress_bar(length: Duration) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg:10} {bar:40} {percent}%");
+    ProgressBar::new(length.as_micros() as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}
