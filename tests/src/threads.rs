@@ -1,0 +1,52 @@
+//! Endpoints in the threads of one test, under a deadline.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tagwire::{Endpoint, Options, Peer};
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Options for these devices that keep off the network and ignore the environment.
+pub fn loopback(devices: &str) -> Options {
+    Options::new()
+        .ignore_env()
+        .devices(devices)
+        .set("TAGWIRE_INTERFACES", "lo")
+}
+
+/// Two endpoints with a link between them, each with its handle for the other.
+pub fn connected(options: &Options) -> [(Endpoint, Peer); 2] {
+    let [mut a, mut b] = [(); 2].map(|()| options.open().unwrap());
+    let (to_b, to_a) = (
+        a.add_peer(&b.address()).unwrap(),
+        b.add_peer(&a.address()).unwrap(),
+    );
+    let hello = a.isend(to_b, u64::MAX, vec![0u8]).unwrap();
+    let heard = b.irecv(to_a, u64::MAX, vec![0u8]).unwrap();
+    while !(a.test(&hello) & b.test(&heard)) {
+        std::thread::yield_now();
+    }
+    a.wait(hello).and(b.wait(heard)).unwrap();
+    [(a, to_b), (b, to_a)]
+}
+
+/// Runs `job`, and fails if it hangs.
+pub fn in_time(job: impl FnOnce() + Send + 'static) {
+    all_in_time(vec![Box::new(job)]);
+}
+
+/// Runs each job in a thread. Fails as soon as one does, whatever the others are stuck in.
+pub fn all_in_time(jobs: Vec<Box<dyn FnOnce() + Send>>) {
+    let (report, outcomes) = mpsc::channel();
+    let count = jobs.len();
+    for job in jobs {
+        let report = report.clone();
+        std::thread::spawn(move || report.send(catch_unwind(AssertUnwindSafe(job))));
+    }
+    for _ in 0..count {
+        let outcome = outcomes.recv_timeout(DEADLINE).expect("the test hangs");
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+}
