@@ -3,7 +3,6 @@
 #![cfg(target_os = "linux")]
 
 pub mod affinity;
-mod epoll;
 pub mod hfi1;
 mod platform;
 pub mod rdma;
@@ -11,5 +10,5 @@ pub mod shm;
 pub mod tcp;
 pub mod udp;
 
-pub use epoll::Epoll;
 pub use platform::{Linux, LinuxPlatform};
+pub use tagwire_os_posix::epoll::Epoll;

@@ -1,5 +1,6 @@
 //! What the Linux and illumos shims share.
 
+pub mod epoll;
 pub mod errno;
 pub mod interfaces;
 pub mod platform;

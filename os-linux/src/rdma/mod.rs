@@ -21,10 +21,10 @@ use tagwire_core::{Descriptor, Error, ErrorKind, Platform, Result};
 use tagwire_devices::mellanox::model::{Design, Model};
 use tagwire_devices::mellanox::{BLUEFLAME, Mellanox};
 use tagwire_devices::rdma::path::Steer;
-use tagwire_devices::rdma::{Adapter, DatagramConnector, KernelConnector, Rdma, Tuning, Watch};
+use tagwire_devices::rdma::{Adapter, DatagramConnector, KernelConnector, Rdma, Tuning};
 use tagwire_devices::udp::UdpCarrier;
 use tagwire_devices::verbs::Verbs;
-use tagwire_os_posix::readiness::{Interest, Readiness};
+use tagwire_os_posix::readiness::Readiness;
 use tagwire_os_posix::{errno, interfaces};
 
 pub use discovery::{Choice, Wanted};
@@ -119,16 +119,6 @@ fn with_datagrams<A: Adapter + Steer + 'static>(
     Ok(try_box(Rdma::new(
         name, adapter, connector, tuning, platform,
     )?)?)
-}
-
-impl Watch for Epoll {
-    fn add(&mut self, member: Descriptor) -> Result<()> {
-        Readiness::add(self, member, 0, Interest::READ)
-    }
-
-    fn descriptor(&self) -> Option<Descriptor> {
-        Readiness::descriptor(self)
-    }
 }
 
 /// Rings and buffers are pinned, so a card's lack of memory is mostly the limit on that.

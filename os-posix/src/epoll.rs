@@ -4,12 +4,14 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use tagwire_core::{Descriptor, Result};
-use tagwire_os_posix::errno::{OrExplain, check, own, retry};
-use tagwire_os_posix::readiness::{Event, Interest, Readiness};
+use tagwire_devices::rdma::Watch;
+
+use crate::errno::{OrExplain, check, own, retry};
+use crate::readiness::{Event, Interest, Readiness};
 
 const BATCH: usize = 64;
 
-/// An epoll instance.
+/// An epoll instance. illumos has them too.
 pub struct Epoll(OwnedFd);
 
 impl Epoll {
@@ -65,5 +67,15 @@ impl Readiness for Epoll {
 
     fn descriptor(&self) -> Option<Descriptor> {
         Some(self.0.as_raw_fd())
+    }
+}
+
+impl Watch for Epoll {
+    fn add(&mut self, member: Descriptor) -> Result<()> {
+        Readiness::add(self, member, 0, Interest::READ)
+    }
+
+    fn descriptor(&self) -> Option<Descriptor> {
+        Readiness::descriptor(self)
     }
 }
