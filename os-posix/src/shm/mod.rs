@@ -2,6 +2,7 @@
 
 mod letters;
 mod mapping;
+mod name;
 pub mod named;
 
 use std::io::{self, ErrorKind as IoKind};
@@ -10,6 +11,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 pub use mapping::Mapping;
+pub use name::private_folder;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tagwire_core::device::{Direction, Link};
 use tagwire_core::handshake::Greeting;
@@ -36,7 +38,8 @@ pub struct Credentials {
 /// What [`Sockets`] needs of an operating system. The methods with defaults only add speed, and
 /// are described at their namesakes in [`Fabric`].
 pub trait Sharing: System {
-    /// Where the endpoint with this id listens. The name must vanish with its socket.
+    /// Where the endpoint with this id listens. A path must lie in a [`private_folder`] that holds
+    /// nothing else, and have no extension.
     fn socket_address(id: u64) -> io::Result<SockAddr>;
 
     /// Who is at the other end of `socket`.
@@ -93,6 +96,7 @@ pub struct Line {
 pub struct Sockets<S: Sharing> {
     readiness: S::Readiness,
     listener: Socket,
+    name: Option<name::Name>,
     /// Given up when descriptors run out, to take a call and tell the caller so.
     spare: Option<Socket>,
     /// The listener has a call that we cannot take, so it is out of the set.
@@ -122,6 +126,7 @@ impl<S: Sharing> Sockets<S> {
             readiness: S::Readiness::new()?,
             spare: listener.try_clone().ok(),
             listener,
+            name: None,
             deaf: false,
             host: 0,
             barriers: S::join_barriers(),
@@ -179,9 +184,8 @@ impl<S: Sharing> Fabric for Sockets<S> {
 
     fn listen(&mut self, local: &Address) -> Result<()> {
         self.host = local.host();
-        S::socket_address(local.id())
-            .and_then(|address| self.listener.bind(&address))
-            .and_then(|()| self.listener.listen(i32::MAX))
+        self.name = S::socket_address(local.id())
+            .and_then(|address| name::listen(&self.listener, &address))
             .or_explain("listen on a Unix socket")?;
         self.hear()
     }
@@ -202,7 +206,7 @@ impl<S: Sharing> Fabric for Sockets<S> {
             ));
         }
         let socket = new_socket()?;
-        match S::socket_address(remote.id()).and_then(|address| socket.connect(&address)) {
+        match S::socket_address(remote.id()).and_then(|address| name::connect(&socket, &address)) {
             Ok(()) => self.adopt(socket, link).map(Some),
             Err(cause) if matches!(cause.kind(), IoKind::WouldBlock | IoKind::Interrupted) => {
                 Ok(None)

@@ -1,9 +1,10 @@
 //! Memory that the processes of one user find by name. The name belongs to a socket, on which a
 //! thread hands out the memory, so both vanish with a killed process.
 
-use std::io::ErrorKind as IoKind;
+use std::io::{self, ErrorKind as IoKind};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -13,8 +14,10 @@ use tagwire_core::address::Secret;
 use tagwire_core::memory::{SharedMemory, Span};
 use tagwire_core::{ErrorKind, Result, error};
 
+use super::name::{Name, listen};
 use super::{Mapping, Sharing, letters};
 use crate::errno::{OrExplain, explain, retry};
+use crate::wait;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(1);
@@ -38,8 +41,8 @@ pub fn open<S: Sharing>(name: &str, create: Option<usize>) -> Result<Box<dyn Sha
             return Err(absent);
         };
         let listener = new_socket()?;
-        match listener.bind(&address) {
-            Ok(()) => return Ok(Box::new(Offered::start::<S>(listener, len)?)),
+        match listen(&listener, &address) {
+            Ok(held) => return Ok(Box::new(Offered::start::<S>(listener, held, len)?)),
             Err(cause) if cause.kind() == IoKind::AddrInUse => thread::sleep(PAUSE),
             Err(cause) => return Err(explain(format_args!("create {name:?}"), cause)),
         }
@@ -65,6 +68,10 @@ fn fetch<S: Sharing>(address: &SockAddr, name: &str) -> Result<Mapping> {
         .set_read_timeout(Some(PATIENCE))
         .and_then(|()| socket.set_write_timeout(Some(PATIENCE)))
         .and_then(|()| retry(|| socket.connect(address)))
+        .map_err(|cause| match cause.kind() {
+            IoKind::NotFound => io::Error::from_raw_os_error(libc::ECONNREFUSED),
+            _ => cause,
+        })
         .or_explain(format_args!("find a process that shares {name:?}"))?;
     if !is_own_user::<S>(&socket) {
         return Err(error!(Denied, "another user has taken the name {name:?}"));
@@ -79,38 +86,41 @@ fn fetch<S: Sharing>(address: &SockAddr, name: &str) -> Result<Mapping> {
 struct Offered {
     mapping: Mapping,
     listener: Arc<Socket>,
+    _name: Option<Name>,
+    /// Shutting this down stops the server.
+    stop: UnixStream,
     server: Option<JoinHandle<()>>,
     process: u32,
 }
 
 impl Offered {
-    fn start<S: Sharing>(listener: Socket, len: usize) -> Result<Self> {
-        listener.listen(libc::SOMAXCONN).or_explain("listen")?;
+    fn start<S: Sharing>(listener: Socket, name: Option<Name>, len: usize) -> Result<Self> {
+        listener.set_nonblocking(true).or_explain("listen")?;
+        let (stop, stopped) = UnixStream::pair().or_explain("open a Unix socket")?;
         let (mapping, listener) = (Mapping::create::<S>(len)?, Arc::new(listener));
         let (calls, file) = (listener.clone(), mapping.handle() as RawFd);
-        let serve: fn(&Socket, RawFd) = serve::<S>;
-        let server = thread::Builder::new().name("tagwire-share".into());
-        let server = server
-            .spawn(move || serve(&calls, file))
-            .or_explain("start a thread")?;
+        let serve: fn(&Socket, &UnixStream, RawFd) = serve::<S>;
+        let server = crate::thread::spawn("tagwire-share", move || serve(&calls, &stopped, file))?;
         Ok(Self {
             mapping,
             listener,
+            _name: name,
+            stop,
             server: Some(server),
             process: std::process::id(),
         })
     }
 }
 
-fn serve<S: Sharing>(listener: &Socket, file: RawFd) {
-    loop {
+fn serve<S: Sharing>(listener: &Socket, stopped: &UnixStream, file: RawFd) {
+    let watched = [listener.as_raw_fd(), stopped.as_raw_fd()];
+    while !matches!(wait::readable(watched, None), Ok([_, true])) {
         match listener.accept() {
             // A caller that has gone needs no answer.
             Ok((caller, _)) if is_own_user::<S>(&caller) => {
                 let _ = letters::send(&caller, &[0], &[file].into_iter().collect());
             }
             Ok(_) => {}
-            Err(cause) if cause.kind() == IoKind::InvalidInput => return,
             Err(_) => thread::sleep(PAUSE),
         }
     }
@@ -120,7 +130,9 @@ impl Drop for Offered {
     fn drop(&mut self) {
         // A forked child has no thread, and must leave its parent's socket open.
         let server = self.server.take();
-        if self.process == std::process::id() && self.listener.shutdown(Shutdown::Both).is_ok() {
+        if self.process == std::process::id() && self.stop.shutdown(Shutdown::Both).is_ok() {
+            // Where a listener allows this, it turns callers away even if a child holds a copy.
+            _ = self.listener.shutdown(Shutdown::Both);
             drop(server.map(JoinHandle::join));
         } else {
             std::mem::forget(server);
