@@ -1,7 +1,7 @@
 //! Reading completions, and cancelling.
 
 use super::op::Stage;
-use super::{Completion, CounterId, Engine, OpId, OpKind, Queue, State};
+use super::{Completion, CounterId, Engine, OpId, OpKind, Post, Queue, State};
 use crate::config::MAX_OPERATIONS;
 use crate::device::Device;
 use crate::{Counter, Error, ErrorKind, Result, error};
@@ -96,6 +96,16 @@ impl<F: Device> Engine<F> {
                 .any(|to| to.writes == Some(id) || to.reads == Some(id))
         };
         ops.attach(counter, |id| triggers.watch(id) || reported(id))
+    }
+
+    /// Counts a success that had no [`Post`], which is what an inject is.
+    #[inline(always)]
+    pub fn count(&self, counter: Option<CounterId>) {
+        let post = Post {
+            counter,
+            ..Post::default()
+        };
+        self.state.ops.count(post, None);
     }
 
     /// Cancels a receive that has not matched, or any other operation that has not begun to leave.
