@@ -8,10 +8,10 @@ RELEASE := $(TARGET_DIR)/release
 export SHORT
 
 .PHONY: all
-all: command ## Build everything that `install` installs
+all: command provider ## Build everything that `install` installs
 
 .PHONY: install
-install: install-command ## Install under PREFIX (and DESTDIR)
+install: install-command install-provider ## Install under PREFIX (and DESTDIR)
 
 .PHONY: help
 help: ## List these targets
@@ -22,6 +22,12 @@ command:
 	$(CARGO) build --release --locked -p tagwire
 install-command: command
 	install -D -m 755 "$(RELEASE)/tagwire" "$(DESTDIR)$(PREFIX)/bin/tagwire"
+
+.PHONY: provider install-provider
+provider:
+	$(CARGO) build --release --locked -p tagwire-ofi
+install-provider: provider
+	install -D -m 755 "$(RELEASE)/libtagwire_fi.so" "$(DESTDIR)$(PREFIX)/lib/libfabric/libtagwire-fi.so"
 
 .PHONY: test
 test: ## Run the tests that need only Rust
@@ -51,6 +57,16 @@ peers-mpi: ## ... only the MPI program, over tagwire and over the other transpor
 	for device in $(DEVICES); do echo "$$device:"; \
 	    tests/peers/mpi.py $$device --rounds $(ROUNDS) --provider-dir "$(TARGET_DIR)/peers/prefix/lib/libfabric" || exit; \
 	done
+
+.PHONY: clients
+clients: ## Run unmodified MPI and libfabric programs on tagwire (DEVICES, ONLY)
+
+CLIENTS_PREFIX := $(TARGET_DIR)/clients/prefix
+.PHONY: clients-ofi
+clients: clients-ofi
+clients-ofi:
+	$(MAKE) install-command install-provider PREFIX="$(CLIENTS_PREFIX)" DESTDIR=
+	DEVICES="$(DEVICES)" tests/clients/ofi "$(CLIENTS_PREFIX)"
 
 .PHONY: cards
 cards: ## Check the card drivers on their models, against the vendors' headers and libraries

@@ -1,6 +1,7 @@
 //! The `tagwire` command.
 
 mod bench;
+mod env;
 mod info;
 mod output;
 mod run;
@@ -19,6 +20,8 @@ enum Command {
     Info(info::Arguments),
     /// Measure the speed between two ranks
     Bench(bench::Arguments),
+    /// Print the shell settings that make MPI run on tagwire
+    Env(env::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Info(arguments) => info::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Env(arguments) => env::main(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         output::complain(error);

@@ -1,0 +1,8 @@
+//! Keeps the provider mapped. libfabric unloads it at exit, when its threads may still be running.
+
+fn main() {
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    }
+    println!("cargo::rerun-if-changed=build.rs");
+}

@@ -1,0 +1,145 @@
+//! Fits our offer to the application's hints, or logs why it cannot be.
+
+use super::limits::*;
+use crate::abi::*;
+use crate::error::{Result, refuse};
+use crate::name::Format;
+use crate::provider::NAME;
+
+/// Refuses hints in which any of these fields is above our offer.
+macro_rules! at_most {
+    ($asked:ident, $offer:ident: $($field:ident),+) => {$(
+        if $asked.$field > $offer.$field {
+            let (field, asked, offer) = (stringify!($field), $asked.$field, $offer.$field);
+            return Err(refuse!(FI_ENODATA, "hints refused: {field} is {asked}; we offer {offer}"));
+        }
+    )+};
+}
+
+fn among(field: &str, asked: u64, offered: u64) -> Result<u64> {
+    match asked & !offered {
+        0 => Ok(asked),
+        lacking => Err(refuse!(
+            FI_ENODATA,
+            "hints refused: {field} has {lacking:#x}, which we lack"
+        )),
+    }
+}
+
+fn named_as_ours(field: &str, name: Text) -> Result {
+    match name.c_str() {
+        Some(name) if name != NAME => Err(refuse!(
+            FI_ENODATA,
+            "hints refused: {field} is {name:?}; ours is {NAME:?}"
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub fn fit(info: &mut Info, hints: &Info) -> Result {
+    info.addr_format = Format::from_code(hints.addr_format)?.code();
+    let asked = among("caps", hints.caps, CAPS)?;
+    let transmit = hints.tx_attr.get().map_or(0, |tx| tx.caps);
+    let receive = hints.rx_attr.get().map_or(0, |rx| rx.caps);
+    // Programs often repeat all of their capabilities on each side.
+    let asked =
+        asked | among("tx_attr->caps", transmit, CAPS)? | among("rx_attr->caps", receive, CAPS)?;
+    info.caps = granted(asked);
+
+    let (tx, rx) = (info.tx_attr.get_mut()?, info.rx_attr.get_mut()?);
+    (tx.caps, rx.caps) = (info.caps & TRANSMIT_CAPS, info.caps & RECEIVE_CAPS);
+    if let Some(asked) = hints.tx_attr.get() {
+        among("tx_attr->msg_order", asked.msg_order, ORDERS)?;
+        among("tx_attr->comp_order", asked.comp_order, 0)?;
+        at_most!(asked, tx: inject_size, iov_limit, rma_iov_limit);
+        tx.op_flags = among("tx_attr->op_flags", asked.op_flags, TRANSMIT_FLAGS)?;
+        tx.size = tx.size.max(asked.size);
+    }
+    if let Some(asked) = hints.rx_attr.get() {
+        among("rx_attr->msg_order", asked.msg_order, ORDERS)?;
+        among("rx_attr->comp_order", asked.comp_order, 0)?;
+        at_most!(asked, rx: iov_limit);
+        rx.op_flags = among("rx_attr->op_flags", asked.op_flags, RECEIVE_FLAGS)?;
+        rx.size = rx.size.max(asked.size);
+    }
+    if let Some(asked) = hints.ep_attr.get() {
+        fit_endpoint(info.ep_attr.get_mut()?, asked)?;
+    }
+    if let Some(asked) = hints.domain_attr.get() {
+        fit_domain(info.domain_attr.get_mut()?, asked)?;
+    }
+    hints.fabric_attr.get().map_or(Ok(()), |asked| {
+        named_as_ours("the fabric's name", asked.name)
+    })
+}
+
+/// What was asked for, and what that implies where it is silent.
+fn granted(asked: u64) -> u64 {
+    let mut caps = asked | FI_LOCAL_COMM | FI_REMOTE_COMM;
+    if asked == 0 {
+        caps |= CAPS & !(FI_SOURCE_ERR | FI_DIRECTED_RECV);
+    } else if asked & PRIMARY_CAPS == 0 {
+        caps |= PRIMARY_CAPS;
+    }
+    for (kinds, directions) in [
+        (FI_MSG | FI_TAGGED, MESSAGE_DIRECTIONS),
+        (FI_RMA | FI_ATOMIC, REMOTE_DIRECTIONS),
+    ] {
+        if caps & kinds != 0 && caps & directions == 0 {
+            caps |= directions;
+        }
+    }
+    caps
+}
+
+fn fit_endpoint(ep: &mut EpAttr, asked: &EpAttr) -> Result {
+    if ![FI_EP_UNSPEC, FI_EP_RDM].contains(&asked.r#type) {
+        return Err(refuse!(
+            FI_ENODATA,
+            "hints refused: the endpoint type is not FI_EP_RDM"
+        ));
+    }
+    at_most!(asked, ep: protocol, protocol_version, max_msg_size, auth_key_size);
+    at_most!(asked, ep: max_order_raw_size, max_order_war_size, max_order_waw_size);
+    for (count, asked) in [
+        (&mut ep.tx_ctx_cnt, asked.tx_ctx_cnt),
+        (&mut ep.rx_ctx_cnt, asked.rx_ctx_cnt),
+    ] {
+        if asked > CONTEXTS && asked != FI_SHARED_CONTEXT {
+            return Err(refuse!(
+                FI_ENODATA,
+                "hints refused: {asked} contexts; we offer {CONTEXTS}"
+            ));
+        }
+        *count = asked.max(1);
+    }
+    if asked.mem_tag_format != 0 {
+        ep.mem_tag_format = asked.mem_tag_format;
+    }
+    Ok(())
+}
+
+fn fit_domain(domain: &mut DomainAttr, asked: &DomainAttr) -> Result {
+    named_as_ours("the domain's name", asked.name)?;
+    among("domain_attr->caps", asked.caps, DOMAIN_CAPS)?;
+    at_most!(asked, domain: mr_key_size, cq_data_size, mr_iov_limit, mr_cnt, auth_key_size);
+    at_most!(asked, domain: cq_cnt, cntr_cnt, ep_cnt, tx_ctx_cnt, rx_ctx_cnt);
+    at_most!(asked, domain: max_ep_tx_ctx, max_ep_rx_ctx, max_ep_stx_ctx, max_ep_srx_ctx);
+    // Each of these is 0 where the application leaves the choice to us.
+    for (ours, asked) in [
+        (&mut domain.threading, asked.threading),
+        (&mut domain.control_progress, asked.control_progress),
+        (&mut domain.data_progress, asked.data_progress),
+        (&mut domain.resource_mgmt, asked.resource_mgmt),
+        (&mut domain.av_type, asked.av_type),
+    ] {
+        if asked != 0 {
+            *ours = asked;
+        }
+    }
+    // The two old modes are demands. The newer bits are concessions, of which we need none.
+    if [FI_MR_BASIC, FI_MR_SCALABLE].contains(&asked.mr_mode) {
+        domain.mr_mode = asked.mr_mode;
+    }
+    Ok(())
+}
