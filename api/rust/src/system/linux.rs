@@ -1,7 +1,8 @@
 //! The platform and the devices of Linux.
 
 use tagwire_core::datagram;
-use tagwire_devices::{ip, shm, tcp, udp};
+use tagwire_core::rings::Generation::{Arbel, Hermon, Tavor};
+use tagwire_devices::{hfi1, ip, mellanox, rdma, shm, tcp, udp};
 use tagwire_os_linux as os;
 
 use crate::catalog::{DeviceInfo, Opener};
@@ -32,5 +33,71 @@ pub static DEVICES: &[DeviceInfo] = &[
         settings: &[ip::SETTINGS, udp::SETTINGS, datagram::SETTINGS],
         model: false,
         open: Opener::Boxed(|settings, platform| Ok(Box::new(os::udp::open(settings, platform)?))),
+    },
+    DeviceInfo {
+        name: "hfi1",
+        summary: "Omni-Path cards; this driver has not run on silicon",
+        settings: &[hfi1::SETTINGS, datagram::SETTINGS],
+        model: false,
+        open: Opener::Boxed(os::hfi1::open),
+    },
+    DeviceInfo {
+        name: "verbs",
+        summary: "InfiniBand and RoCE cards, through libibverbs",
+        settings: &[
+            rdma::SETTINGS,
+            ip::SETTINGS,
+            udp::SETTINGS,
+            datagram::SETTINGS,
+        ],
+        model: false,
+        open: Opener::Boxed(os::rdma::open_verbs),
+    },
+    DeviceInfo {
+        name: "mellanox",
+        summary: "ConnectX to ConnectX-3 cards; used only when listed; has not run on silicon",
+        settings: &[
+            rdma::SETTINGS,
+            mellanox::SETTINGS,
+            ip::SETTINGS,
+            udp::SETTINGS,
+            datagram::SETTINGS,
+        ],
+        model: false,
+        open: Opener::Boxed(os::rdma::open_mellanox),
+    },
+    DeviceInfo {
+        name: "hfi1-model",
+        summary: "the hfi1 driver on a software card",
+        settings: &[hfi1::SETTINGS, hfi1::model::SETTINGS, datagram::SETTINGS],
+        model: true,
+        open: Opener::Boxed(os::hfi1::model::open),
+    },
+    DeviceInfo {
+        name: "hermon-model",
+        summary: "the mellanox driver on a software Hermon",
+        settings: &[
+            rdma::SETTINGS,
+            mellanox::SETTINGS,
+            ip::SETTINGS,
+            udp::SETTINGS,
+            datagram::SETTINGS,
+        ],
+        model: true,
+        open: Opener::Boxed(|settings, platform| os::rdma::open_model(Hermon, settings, platform)),
+    },
+    DeviceInfo {
+        name: "arbel-model",
+        summary: "the mellanox driver on a software Arbel",
+        settings: &[rdma::SETTINGS],
+        model: true,
+        open: Opener::Boxed(|settings, platform| os::rdma::open_model(Arbel, settings, platform)),
+    },
+    DeviceInfo {
+        name: "tavor-model",
+        summary: "the mellanox driver on a software Tavor",
+        settings: &[rdma::SETTINGS],
+        model: true,
+        open: Opener::Boxed(|settings, platform| os::rdma::open_model(Tavor, settings, platform)),
     },
 ];

@@ -3,6 +3,9 @@
 use tagwire_core::Result;
 use tagwire_core::settings::{Kind, Setting, Settings, parse_number};
 
+/// The settings of this module.
+pub static SETTINGS: &[&Setting] = &[&MODEL];
+
 /// Describes the model.
 pub static MODEL: Setting = Setting {
     name: "TAGWIRE_HFI1_MODEL",

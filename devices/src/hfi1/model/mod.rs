@@ -17,7 +17,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-pub use config::{Config, MODEL};
+pub use config::{Config, MODEL, SETTINGS};
 pub use kernel::{Access, Errno};
 pub use memory::Layout;
 pub use port::Port;
