@@ -116,6 +116,7 @@ impl Rig {
                 meetings: 0,
             }
         });
+        drop(arrivals);
         all_in_time(vec![Box::new(|| first(one)), Box::new(|| second(other))]);
     }
 }
