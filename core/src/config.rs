@@ -57,7 +57,8 @@ static DIRECT_THRESHOLD: Setting = Setting {
            Unset, each device chooses.",
 };
 
-pub(crate) static UNEXPECTED_BUDGET: Setting = Setting {
+/// The budget for messages that arrive early.
+pub static UNEXPECTED_BUDGET: Setting = Setting {
     name: "TAGWIRE_UNEXPECTED_BUDGET",
     kind: Kind::Bytes(0, 1 << 40),
     default: "256M",

@@ -31,7 +31,7 @@ pub mod slab;
 mod wire;
 
 pub use address::{Address, JobKey};
-pub use config::{Config, SETTINGS};
+pub use config::{Config, SETTINGS, UNEXPECTED_BUDGET};
 pub use counter::Counter;
 pub use device::{Devices, Peer};
 pub use endpoint::{

@@ -94,6 +94,21 @@ impl Settings {
         self
     }
 
+    /// [`set`](Self::set) that reports a lack of memory, and then changes nothing.
+    pub fn try_set(&mut self, name: &str, value: &str) -> Result<()> {
+        let own = |text: &str| {
+            let mut owned = String::new();
+            owned.try_reserve_exact(text.len()).map(|()| owned + text)
+        };
+        let entry = (own(name)?, own(value.trim())?);
+        self.chosen.try_reserve(1)?;
+        self.set(name, "");
+        if !entry.1.is_empty() {
+            self.chosen.push(entry);
+        }
+        Ok(())
+    }
+
     /// The names that were given a value.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.chosen.iter().map(|(name, _)| name.as_str())

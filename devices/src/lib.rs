@@ -8,6 +8,7 @@ extern crate std;
 
 pub mod hfi1;
 pub mod ip;
+pub mod ivshmem;
 pub mod loopback;
 pub mod mellanox;
 pub mod rdma;
@@ -15,3 +16,5 @@ pub mod shm;
 pub mod tcp;
 pub mod udp;
 pub mod verbs;
+#[cfg(feature = "virtio")]
+pub mod virtio;

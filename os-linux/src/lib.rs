@@ -4,6 +4,7 @@
 
 pub mod affinity;
 pub mod hfi1;
+pub mod ivshmem;
 mod platform;
 pub mod rdma;
 pub mod shm;

@@ -23,8 +23,6 @@ impl RouteKind {
     pub const MELLANOX: Self = Self(5);
     /// A port of a verbs card.
     pub const VERBS: Self = Self(6);
-    /// A place in an ivshmem region.
-    pub const IVSHMEM: Self = Self(7);
 }
 
 /// A few entries in order of preference. Each is a byte with the kind above a length code, then

@@ -50,6 +50,14 @@ pub trait Fabric: Send {
     /// The device's name in `TAGWIRE_DEVICES`.
     const NAME: &'static str = "shm";
 
+    /// Whether its memory also serves as windows, which needs any number of letters on a line.
+    const HAS_WINDOWS: bool = true;
+
+    /// The most bytes that [`allocate`](Self::allocate) can have out at once.
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
+
     /// Adds what `dial` needs beyond the endpoint's id and host.
     fn advertise(&mut self, _routes: &mut Routes) {}
 

@@ -32,7 +32,7 @@ use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, Peer, Sink
 use tagwire_core::memory::{SharedMemory, Span, try_box};
 use tagwire_core::settings::{Kind, Setting, Settings};
 use tagwire_core::slab::Slab;
-use tagwire_core::{Address, Descriptor, Instant, Platform, Result};
+use tagwire_core::{Address, Descriptor, ErrorKind, Instant, Platform, Result};
 
 /// The budget for rings.
 pub static MEMORY: Setting = Setting {
@@ -123,7 +123,7 @@ impl<F: Fabric> Shm<F> {
             bell: unsafe { Bell::at(&bell_memory) }?,
             bell_memory,
             next_parking: Instant(0),
-            budget: Budget::new(settings)?,
+            budget: Budget::new(settings, fabric.capacity())?,
             single_copy: settings.switch(&SINGLE_COPY)?,
             local: Address::new(0, 0, Secret::NONE, Routes::default()),
             platform,
@@ -290,6 +290,9 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn allocate(&mut self, len: usize) -> Result<Box<dyn SharedMemory>> {
+        if !F::HAS_WINDOWS {
+            return Err(ErrorKind::Unsupported.into());
+        }
         Ok(try_box(self.fabric.allocate(len)?)?)
     }
 

@@ -99,9 +99,9 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, capacity: usize) -> Result<Self> {
         Ok(Self {
-            total: settings.size(&MEMORY)?,
+            total: settings.size(&MEMORY)?.min(capacity),
             longest: settings.size(&RING)?,
             used: 0,
             rings: 0,

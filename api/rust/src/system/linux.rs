@@ -2,7 +2,7 @@
 
 use tagwire_core::datagram;
 use tagwire_core::rings::Generation::{Arbel, Hermon, Tavor};
-use tagwire_devices::{hfi1, ip, mellanox, rdma, shm, tcp, udp};
+use tagwire_devices::{hfi1, ip, ivshmem, mellanox, rdma, shm, tcp, udp};
 use tagwire_os_linux as os;
 
 use crate::catalog::{DeviceInfo, Opener};
@@ -33,6 +33,19 @@ pub static DEVICES: &[DeviceInfo] = &[
         settings: &[ip::SETTINGS, udp::SETTINGS, datagram::SETTINGS],
         model: false,
         open: Opener::Boxed(|settings, platform| Ok(Box::new(os::udp::open(settings, platform)?))),
+    },
+    DeviceInfo {
+        name: "ivshmem",
+        summary: "memory shared with virtual machines; used only when listed",
+        settings: &[
+            os::ivshmem::SETTINGS,
+            ivshmem::SETTINGS,
+            &[&shm::MEMORY, &shm::RING],
+        ],
+        model: false,
+        open: Opener::Boxed(|settings, platform| {
+            Ok(Box::new(os::ivshmem::open(settings, platform)?))
+        }),
     },
     DeviceInfo {
         name: "hfi1",
