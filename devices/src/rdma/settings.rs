@@ -13,7 +13,11 @@ pub(super) const MIN_SLOT_SIZE: usize = MAX_HEADER + MAX_INJECT;
 /// Which port to open.
 pub static PORT: Setting = Setting {
     name: "TAGWIRE_RDMA_PORT",
-    kind: Kind::Text("any, a card such as mlx5_0, or a card and port such as mlx5_0:1"),
+    kind: Kind::Text(if cfg!(target_os = "illumos") {
+        "any, a partition link such as pFFFF.ibp0, or a name in /etc/dapl/ibhosts"
+    } else {
+        "any, a card such as mlx5_0, or a card and port such as mlx5_0:1"
+    }),
     default: "any",
     help: "The InfiniBand or RoCE port to use; `any` takes the first that is active.",
 };
@@ -117,6 +121,11 @@ impl Tuning {
             probe: settings.time(&PROBE)?,
             silence: settings.time(&SILENCE_TIMEOUT)?,
         })
+    }
+
+    /// The most queue pairs of an endpoint.
+    pub fn links(&self) -> u32 {
+        self.links
     }
 
     /// Fails if a card whose completion queues hold `most` entries is too small.

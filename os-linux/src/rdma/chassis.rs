@@ -25,7 +25,7 @@ use crate::{Epoll, Linux};
 
 /// A [`Chassis`] whose card is reached from any process of this user on this host.
 #[derive(Clone)]
-pub(super) struct Socketed(Arc<Running>);
+pub struct Socketed(Arc<Running>);
 
 struct Running {
     board: Arc<Mutex<Board>>,
@@ -92,6 +92,7 @@ fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
 }
 
 impl Socketed {
+    /// Starts a card that others reach as `guid`.
     pub fn new(design: Design, guid: u64) -> Result<Self> {
         let listener = address(guid).and_then(|name| UnixListener::bind_addr(&name));
         let listener = listener.and_then(|it| it.set_nonblocking(true).map(|()| it));

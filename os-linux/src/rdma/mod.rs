@@ -27,6 +27,8 @@ use tagwire_devices::verbs::Verbs;
 use tagwire_os_posix::readiness::Readiness;
 use tagwire_os_posix::{errno, interfaces};
 
+#[doc(hidden)]
+pub use chassis::Socketed;
 pub use discovery::{Choice, Wanted};
 
 use crate::{Epoll, udp};

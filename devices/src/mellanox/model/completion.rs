@@ -21,9 +21,9 @@ pub(super) enum Ending {
 
 pub(super) struct CompletionQueue {
     generation: Generation,
-    ring: Ring,
-    consumed_record: RecordMemory,
-    arm_record: RecordMemory,
+    pub ring: Ring,
+    pub consumed_record: RecordMemory,
+    pub arm_record: RecordMemory,
     /// How many entries Tavor's doorbells have freed.
     freed: u32,
     produced: u32,

@@ -13,6 +13,7 @@ mod hermon;
 mod infinihost;
 mod kernel;
 mod pair;
+mod placement;
 mod receive;
 mod request;
 mod ring;
@@ -26,6 +27,8 @@ use tagwire_core::rings::Generation;
 
 pub use card::{Card, Counts};
 pub use kernel::{Model, ModelBus};
+pub use placement::Placement;
+pub use transport::LARGEST_REQUEST;
 pub use violation::Violation;
 
 /// What kind of card to model.

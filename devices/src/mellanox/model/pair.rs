@@ -3,6 +3,7 @@
 use alloc::collections::VecDeque;
 
 use tagwire_core::Result;
+use tagwire_core::mmio::{Dma, Region};
 use tagwire_core::rings::Generation;
 
 use super::completion::{CompletionQueue, Ending};
@@ -36,6 +37,8 @@ pub(super) struct Pair {
     pub peer_pair: u32,
     pub next_sequence: u32,
     pub expected_sequence: u32,
+    /// Holds both rings.
+    pub memory: Region<Dma>,
     pub send: SendQueue,
     pub receive: ReceiveQueue,
     pub running: VecDeque<Request>,
@@ -48,7 +51,7 @@ impl Pair {
         depth: u32,
         stride: usize,
     ) -> Result<(Self, PairMemory)> {
-        let receive = ReceiveQueue::new(generation, depth)?;
+        let mut receive = ReceiveQueue::new(generation, depth)?;
         let is_hermon = generation == Generation::Hermon;
         let headroom = if is_hermon {
             hermon::headroom(stride)
@@ -56,7 +59,8 @@ impl Pair {
             0
         };
         let base = receive.ring.memory.size().next_multiple_of(stride) as u32;
-        let ring = Ring::new((depth + headroom).next_power_of_two(), stride, base)?;
+        let mut ring = Ring::new((depth + headroom).next_power_of_two(), stride, base)?;
+        let block = Ring::join(&mut receive.ring, &mut ring)?;
         let has_record = generation == Generation::Arbel;
         let record = has_record.then(RecordMemory::new).transpose()?;
         let memory = PairMemory {
@@ -78,6 +82,7 @@ impl Pair {
             peer_pair: 0,
             next_sequence: 0,
             expected_sequence: 0,
+            memory: block,
             send: match is_hermon {
                 true => SendQueue::Hermon(hermon::SendQueue::new(ring)),
                 false => SendQueue::InfiniHost(infinihost::SendQueue::new(ring, record)),

@@ -41,6 +41,15 @@ impl Ring {
         })
     }
 
+    /// Moves two unused rings into one block, where each lies at its own address.
+    pub fn join(first: &mut Self, second: &mut Self) -> Result<Region<Dma>> {
+        let block = host_memory(second.base as usize + second.memory.size())?;
+        for ring in [first, second] {
+            ring.memory = block.part(ring.base as usize, ring.memory.size())?;
+        }
+        Ok(block)
+    }
+
     pub fn for_driver(&self) -> Result<Slots> {
         let memory = self.memory.part(0, self.memory.size())?;
         Slots::new(memory, self.count, self.stride, self.base)
@@ -85,7 +94,7 @@ impl Ring {
 }
 
 /// A doorbell record of two words.
-pub(super) struct RecordMemory(Region<Dma>);
+pub(super) struct RecordMemory(pub Region<Dma>);
 
 impl RecordMemory {
     pub fn new() -> Result<Self> {

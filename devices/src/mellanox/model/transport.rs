@@ -14,7 +14,7 @@ use super::violation::{Checked, Violation, require};
 use crate::rdma::{Access, Registration};
 
 /// The most bytes of a request. It is far less than a card's, which puts splitting to the test.
-pub(super) const LARGEST_REQUEST: usize = 256 << 10;
+pub const LARGEST_REQUEST: usize = 256 << 10;
 
 /// The kind of a packet that answers a request. A request's kind is its opcode.
 const ANSWER: u8 = 0x80;
