@@ -38,6 +38,8 @@ pub(super) struct Gate {
     told: (Pause, u32),
     /// The link is new, so the peer must be told in any case.
     retell: bool,
+    /// The peer has spoken of its pause on the present link.
+    heard: bool,
     /// We have promised to send nothing more.
     pub stopped: bool,
 }
@@ -166,7 +168,7 @@ impl State {
             on: frame.paused != 0,
             round: frame.round.get(),
         };
-        connection.gate.confirmed = frame.seen.get();
+        (connection.gate.confirmed, connection.gate.heard) = (frame.seen.get(), true);
         connection.flowing = false;
         self.peers.schedule(peer);
     }
@@ -211,6 +213,13 @@ impl State {
         expected
     }
 
+    /// Lets an open link go for a caller that may have restarted, whose hang-up a network can
+    /// lose. Any other call is a stale one, which lost the race against this link.
+    pub(super) fn make_way(&mut self, peer: Peer) -> bool {
+        let connection = &self.peers[peer];
+        connection.gate.heard && !connection.limits.shares_memory && self.suspend(peer)
+    }
+
     /// Forgets all that belongs to the link of a drained connection.
     fn detach(&mut self, peer: Peer) {
         let connection = &mut self.peers[peer];
@@ -219,6 +228,7 @@ impl State {
         (connection.windows, connection.windows_offered) = Default::default();
         // Nothing flows until the peer has said, on the next link, that it may.
         (connection.gate.remote.on, connection.gate.retell) = (true, true);
+        connection.gate.heard = false;
         connection.deadline = self.platform.now() + self.tuning.silence_timeout;
         for (_, op) in self.ops.slab.iter_mut().filter(|(_, op)| op.peer == peer) {
             op.exposure = None;

@@ -193,7 +193,7 @@ impl State {
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
             Some(Phase::Dialing)
                 if remote.id() < self.address.id() && self.peers[peer].abandon_link() => {}
-            Some(Phase::Open) if self.suspend(peer) => {}
+            Some(Phase::Open) if self.make_way(peer) => {}
             Some(_) => return Err(Refusal::Crossed),
         }
         // Its own word on its routes is the latest. Updating a known peer cannot fail.
