@@ -112,8 +112,12 @@ impl<S: Sockets> Call<S> {
                 Err(setback) => self.suffer(sockets, at, setback, now)?,
             }
         }
+        self.check_routes_left().map(|()| None)
+    }
+
+    fn check_routes_left(&self) -> Result<()> {
         if (self.attempts.iter()).any(|attempt| !matches!(attempt.step, Step::Failed)) {
-            return Ok(None);
+            return Ok(());
         }
         let kind = match self.lacks_descriptors() {
             true => ErrorKind::Exhausted,
@@ -127,10 +131,10 @@ impl<S: Sockets> Call<S> {
 
     /// Sends the first request, if it can go at once. Nothing that the peer says is read here.
     pub fn begin(&mut self, sockets: &mut S, now: Instant) -> Result<()> {
-        match self.dial(sockets, 0, now) {
-            Ok(()) => Ok(()),
-            Err(setback) => self.suffer(sockets, 0, setback, now),
+        if let Err(setback) = self.dial(sockets, 0, now) {
+            self.suffer(sockets, 0, setback, now)?;
         }
+        self.check_routes_left()
     }
 
     fn step(
