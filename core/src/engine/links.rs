@@ -4,9 +4,9 @@ use core::time::Duration;
 
 use super::connection::{Path, Phase};
 use super::op::Stage;
-use super::{Engine, State};
+use super::{DeviceKind, Engine, State};
 use crate::address::Secret;
-use crate::device::{Device, DeviceList};
+use crate::device::{Device, DeviceList, Limits};
 use crate::handshake::Refusal;
 use crate::region::Exposed;
 use crate::settings::SILENCE_TIMEOUT;
@@ -66,6 +66,29 @@ impl<F: Device> Engine<F> {
                 .iter()
                 .any(|kind| kind.name != SELF && kind.limits.shares_memory),
         })
+    }
+
+    /// The longest message that the first device of this name sends before its receive is known.
+    pub fn eager_limit(&self, device: &str) -> Option<usize> {
+        let kind = self.state.kinds.iter().find(|kind| kind.name == device)?;
+        Some(self.state.limits_of(kind).eager)
+    }
+
+    /// Changes that limit, on open links too, until a restart. The setting, if chosen, wins.
+    pub fn set_eager_limit(&mut self, device: &str, limit: usize) {
+        let state = &mut self.state;
+        for kind in state.kinds.iter_mut().filter(|kind| kind.name == device) {
+            kind.limits.eager = limit;
+        }
+        for peer in state.all_peers() {
+            if state
+                .peers
+                .get(peer)
+                .is_some_and(|to| to.phase == Phase::Open)
+            {
+                state.apply_limits(peer);
+            }
+        }
     }
 
     /// Ends the connection to a peer at once. Its operations fail, and their buffers are free.
@@ -212,14 +235,25 @@ impl State {
         }
     }
 
-    fn open(&mut self, peer: Peer, path: Path) {
-        let mut limits = self.kinds[usize::from(path.device)].limits;
+    /// A device's own limits, unless the settings choose others.
+    fn limits_of(&self, kind: &DeviceKind) -> Limits {
+        let mut limits = kind.limits;
         limits.eager = self.tuning.eager_limit.unwrap_or(limits.eager).min(1 << 30);
         limits.direct = self.tuning.direct_threshold.unwrap_or(limits.direct);
+        limits
+    }
+
+    fn apply_limits(&mut self, peer: Peer) {
+        let limits = self.limits_of(&self.kinds[usize::from(self.peers[peer].path.device)]);
+        let connection = &mut self.peers[peer];
+        connection.limits = limits;
+        connection.inline_limit = self.tuning.inline_limit.min(limits.eager);
+    }
+
+    fn open(&mut self, peer: Peer, path: Path) {
         let connection = &mut self.peers[peer];
         (connection.phase, connection.path, connection.has_link) = (Phase::Open, path, true);
-        (connection.limits, connection.tried, connection.deadline) = (limits, None, Instant::NEVER);
-        connection.inline_limit = self.tuning.inline_limit.min(limits.eager);
+        (connection.tried, connection.deadline) = (None, Instant::NEVER);
         connection.on_primary = path.device == self.primary;
         connection.links += 1;
         if connection.links == 1 {
@@ -229,6 +263,7 @@ impl State {
                 answer: Credit::ENOUGH,
             });
         }
+        self.apply_limits(peer);
         self.set_polled(path.device, true);
         self.peers.schedule(peer);
     }
