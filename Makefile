@@ -97,3 +97,8 @@ cross: cross-none
 cross-none:
 	toolchain=$$(tests/cross-toolchain $(NO_OS)) && PATH=$$toolchain/bin:$$PATH \
 	    cargo clippy --locked -p tagwire-core -p tagwire-devices $(NO_OS:%=--target=%) -- -D warnings
+
+.PHONY: network
+network: ## Run tcp and udp between network namespaces, through loss, cuts, deaths and checkpoints
+	tests/need apt iproute2 nftables util-linux
+	$(SUITE) network -- --ignored --test-threads=4
