@@ -72,7 +72,9 @@ impl Refusal {
             Some(Self::WrongSecret) => refused("the peer has another job key or secret"),
             Some(Self::Crossed) => ErrorKind::Crossed.into(),
             Some(Self::Closing) => Error::new(ErrorKind::Closed, "the peer is closing"),
-            Some(Self::Exhausted) => refused("the peer is out of memory or descriptors"),
+            Some(Self::Exhausted) => {
+                refused("the peer is out of memory or descriptors (ulimit -n)")
+            }
             Some(Self::Sizes) => refused("the peer's device uses sizes that ours cannot"),
             None => error!(Refused, "the peer refused, for unknown reason {code}"),
         }

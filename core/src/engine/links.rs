@@ -198,13 +198,14 @@ impl State {
 
     /// When both sides call at once, the link from the lower id is kept.
     pub(super) fn on_call(&mut self, path: Path, remote: &Address) -> Result<Peer, Refusal> {
-        if self.closing {
+        let known = self.peers.find(remote.id());
+        // Our last sends may need this link, since our own call can lose against it.
+        if self.closing && known.is_none_or(|peer| self.peers.get(peer).is_none()) {
             return Err(Refusal::Closing);
         }
         if remote.id() == self.address.id() {
             return Err(Refusal::WrongEndpoint);
         }
-        let known = self.peers.find(remote.id());
         let peer = known
             .map_or_else(|| self.peers.add(remote), Ok)
             .map_err(|_| Refusal::Exhausted)?;
@@ -217,12 +218,30 @@ impl State {
             Some(Phase::Dialing)
                 if remote.id() < self.address.id() && self.peers[peer].abandon_link() => {}
             Some(Phase::Open) if self.make_way(peer) => {}
+            Some(Phase::Dialing) => {
+                self.follow(peer, remote);
+                return Err(Refusal::Crossed);
+            }
             Some(_) => return Err(Refusal::Crossed),
         }
         // Its own word on its routes is the latest. Updating a known peer cannot fail.
         let _ = self.peers.add(remote);
         self.open(peer, path);
         Ok(peer)
+    }
+
+    /// Calls again if the peer has restarted elsewhere. Its old address may never answer, and
+    /// until then our call would keep its own out.
+    fn follow(&mut self, peer: Peer, remote: &Address) {
+        let has_moved = |known: &Address| known.routes() != remote.routes();
+        if self.peers[peer].links > 0
+            && self.peers.address(peer).is_ok_and(has_moved)
+            && self.peers[peer].abandon_link()
+        {
+            let _ = self.peers.add(remote);
+            self.peers[peer].phase = Phase::ToDial(0);
+            self.peers.schedule(peer);
+        }
     }
 
     pub(super) fn on_connected(&mut self, peer: Peer, path: Path) {
