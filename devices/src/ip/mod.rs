@@ -8,6 +8,7 @@ mod ports;
 mod tests;
 
 pub use interface::Interface;
+pub(crate) use network::port_of;
 pub use network::{MAX_ROUTES, Network, Route, RouteList};
 pub use ports::Ports;
 use tagwire_core::settings::{Kind, Setting};

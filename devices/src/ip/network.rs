@@ -303,9 +303,14 @@ impl Network {
     }
 }
 
-fn offered(remote: &Address, kind: RouteKind) -> impl Iterator<Item = SocketAddr> + Clone {
+/// The `kind` port of `remote`, if it has one.
+pub(crate) fn port_of(remote: &Address, kind: RouteKind) -> Option<u16> {
     let mut ports = remote.routes().of(kind);
-    let port = ports.find_map(|bytes| Some(u16::from_be_bytes(bytes.try_into().ok()?)));
+    ports.find_map(|bytes| Some(u16::from_be_bytes(bytes.try_into().ok()?)))
+}
+
+fn offered(remote: &Address, kind: RouteKind) -> impl Iterator<Item = SocketAddr> + Clone {
+    let port = port_of(remote, kind);
     let addresses = remote.routes().of(RouteKind::IP).filter_map(|bytes| {
         let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
         v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()

@@ -10,6 +10,7 @@ mod table;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 use core::time::Duration;
 
 pub use frames::Deframer;
@@ -22,6 +23,7 @@ use super::Sockets;
 use super::device::Tcp;
 use super::greeter::FIRST_RAIL;
 use super::lobby::Arrival;
+use crate::ip::port_of;
 use table::{Rail, Reports, Table};
 
 /// The least time between two calls on a broken rail.
@@ -113,7 +115,7 @@ impl<S: Sockets> Carrier for Rails<S> {
             ));
         }
         for (route, number) in routes.into_iter().zip(0..) {
-            let (peer, far) = (remote.id(), route.remote.ip());
+            let (peer, far) = (remote.id(), route.remote);
             let rail = Rail { peer, number, far };
             self.table.get_or_add(rail)?.way = Some((*remote, route));
             found(rail);
@@ -152,7 +154,9 @@ impl<S: Sockets> Carrier for Rails<S> {
         if core::mem::take(&mut self.tick_is_due) {
             while let Some(arrival) = self.handover.lock().pop() {
                 let number = u8::try_from(arrival.proof.word() - FIRST_RAIL).ok();
-                let (peer, far) = (arrival.proof.caller().id(), arrival.from);
+                let caller = arrival.proof.caller();
+                let port = port_of(caller, RouteKind::TCP).unwrap_or(0);
+                let (peer, far) = (caller.id(), SocketAddr::new(arrival.from, port));
                 reports.arriving = number.map(|number| Rail { peer, number, far });
                 self.tcp.admit(arrival, &mut reports);
             }

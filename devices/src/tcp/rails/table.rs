@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
-use core::net::IpAddr;
+use core::net::SocketAddr;
 
 use tagwire_core::datagram::{Fault, Inbox, Packet};
 use tagwire_core::device::{Flow, Link, Sink};
@@ -21,7 +21,14 @@ pub struct Rail {
     pub peer: u64,
     /// As the side that called counts them.
     pub number: u8,
-    pub far: IpAddr,
+    /// With the port that the peer listens on, which a restart from a checkpoint changes.
+    pub far: SocketAddr,
+}
+
+impl Rail {
+    fn shares_peer_with(self, other: Self) -> bool {
+        (self.peer, self.far.port()) == (other.peer, other.far.port())
+    }
 }
 
 impl fmt::Display for Rail {
@@ -119,16 +126,22 @@ impl Table {
             was_open,
             ..
         } = self.connections.remove(index)?;
-        let lives = |(_, other): (u32, &Connection)| other.rail.peer == rail.peer && other.was_open;
-        if was_open && !self.connections.iter().any(lives) {
+        let lives =
+            |(_, other): (u32, &Connection)| other.rail.shares_peer_with(rail) && other.was_open;
+        let is_last = !self.connections.iter().any(lives);
+        if was_open && is_last {
             for entry in self
                 .entries
-                .extract_if(.., |entry| entry.rail.peer == rail.peer)
+                .extract_if(.., |entry| entry.rail.shares_peer_with(rail))
             {
                 inbox.fault(entry.rail, Fault::Gone, None);
             }
         } else if let Some(entry) = self.get(rail).filter(|entry| entry.current == Some(index)) {
             entry.current = None;
+            if is_last {
+                // The call gives this route up, and names it afresh if another one wins.
+                self.entries.retain(|entry| entry.rail != rail);
+            }
             inbox.fault(rail, Fault::Unreachable, None);
         }
         Some(link)
