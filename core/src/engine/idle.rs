@@ -99,7 +99,7 @@ impl<F: Device> Engine<F> {
     pub fn arm(&mut self) -> Option<Instant> {
         let state = &mut self.state;
         (state.pace.armed, state.pace.countdown) = (true, 0);
-        let mut until = (!state.peers.fresh_work).then_some(state.next_timer)?;
+        let mut until = (!state.peers.has_fresh_work()).then_some(state.next_timer)?;
         if !state.triggers.is_empty() {
             until = until.min(state.platform.now() + TRIGGER_CHECK);
         }

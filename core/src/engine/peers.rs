@@ -174,6 +174,11 @@ impl Peers {
         self.scheduled.len()
     }
 
+    /// The connection that was scheduled may have ended since, or never have been.
+    pub fn has_fresh_work(&self) -> bool {
+        self.fresh_work && !self.scheduled.is_empty()
+    }
+
     pub fn next_scheduled(&mut self) -> Option<Peer> {
         let peer = self.scheduled.pop_front()?;
         self[peer].scheduled = false;

@@ -85,7 +85,7 @@ impl<F: Device> Engine<F> {
     }
 
     pub(super) fn serve_fresh_work(&mut self) {
-        if self.state.peers.fresh_work {
+        if self.state.peers.has_fresh_work() {
             self.state.serve(&mut self.devices);
         }
     }
