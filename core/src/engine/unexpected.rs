@@ -252,7 +252,8 @@ impl State {
                 Some(connection),
             ) => {
                 connection.offers -= 1;
-                let exposure = exposed(*exposure).filter(|_| *links == connection.links);
+                let same_link = connection.phase == Phase::Open && *links == connection.links;
+                let exposure = exposed(*exposure).filter(|_| same_link);
                 return self.accept_offer(index, *ticket, exposure);
             }
             (Body::Offered { .. }, None) => {
