@@ -77,10 +77,7 @@ pub fn open_model(
     settings: &Settings,
     platform: Arc<dyn Platform>,
 ) -> Result<Box<dyn Device>> {
-    let (tuning, mut design) = (Tuning::new(settings)?, Design::of(generation));
-    if !settings.switch(&BLUEFLAME)? {
-        design.blueflame_len = 0;
-    }
+    let (tuning, design) = (Tuning::new(settings)?, Design::read(generation, settings)?);
     let chassis = chassis::Socketed::new(design, platform.random()?.max(1))?;
     let adapter = Mellanox::new(Model::new(chassis)?, &tuning)?;
     let name = match generation {

@@ -48,3 +48,6 @@ macro_rules! device {
 device!(shm: Rig::new("shm"));
 device!(shm_without_single_copy: Rig::new("shm").set("TAGWIRE_SHM_SINGLE_COPY", "off"));
 device!(tcp: Rig::new("tcp"));
+
+#[cfg(target_os = "linux")]
+mod cards;

@@ -56,7 +56,7 @@ pub static DEVICES: &[DeviceInfo] = &[
     },
     DeviceInfo {
         name: "verbs",
-        summary: "InfiniBand and RoCE cards, through libibverbs",
+        summary: "InfiniBand and RoCE cards, through libibverbs; has not run on silicon",
         settings: &[
             rdma::SETTINGS,
             ip::SETTINGS,
@@ -92,6 +92,7 @@ pub static DEVICES: &[DeviceInfo] = &[
         settings: &[
             rdma::SETTINGS,
             mellanox::SETTINGS,
+            mellanox::model::SETTINGS,
             ip::SETTINGS,
             udp::SETTINGS,
             datagram::SETTINGS,

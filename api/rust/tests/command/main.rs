@@ -1,6 +1,8 @@
 //! The `tagwire` command, and the programs that it starts, as real processes.
 
 mod bench;
+#[cfg(target_os = "linux")]
+mod cards;
 mod examples;
 mod harness;
 mod info;

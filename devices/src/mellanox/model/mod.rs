@@ -22,14 +22,27 @@ mod tests;
 mod transport;
 mod violation;
 
-use tagwire_core::Descriptor;
 use tagwire_core::rings::Generation;
+use tagwire_core::settings::{Kind, Setting, Settings, parse_number};
+use tagwire_core::{Descriptor, Result};
 
 pub use card::{Card, Counts};
 pub use kernel::{Model, ModelBus};
 pub use placement::Placement;
 pub use transport::LARGEST_REQUEST;
 pub use violation::Violation;
+
+use super::BLUEFLAME;
+
+static COMPLETION_SIZE: Setting = Setting {
+    name: "TAGWIRE_HERMON_MODEL_CQE",
+    kind: Kind::Text("32 or 64"),
+    default: "64",
+    help: "The bytes in each completion of the hermon-model card.",
+};
+
+/// The settings of the Hermon model. Those of the [driver](super::SETTINGS) apply too.
+pub static SETTINGS: &[&Setting] = &[&COMPLETION_SIZE];
 
 /// What kind of card to model.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +64,22 @@ impl Design {
             completion_stride: if is_hermon { 64 } else { 32 },
             blueflame_len: if is_hermon { 256 } else { 0 },
         }
+    }
+
+    /// The card of a generation that the settings describe.
+    pub fn read(generation: Generation, settings: &Settings) -> Result<Self> {
+        let mut design = Self::of(generation);
+        if generation == Generation::Hermon {
+            let size = settings.text(&COMPLETION_SIZE);
+            design.completion_stride = match parse_number(size) {
+                Some(size @ (32 | 64)) => size as usize,
+                _ => return Err(COMPLETION_SIZE.reject(size)),
+            };
+        }
+        if !settings.switch(&BLUEFLAME)? {
+            design.blueflame_len = 0;
+        }
+        Ok(design)
     }
 }
 
