@@ -7,12 +7,14 @@ use crate::{ErrorKind, Result};
 
 const NONE: u32 = u32::MAX;
 
+/// The links share a cache line with the start of the value.
+#[repr(C)]
 struct Slot<T> {
-    value: Option<T>,
     generation: u32,
     previous: u32,
     /// The next entry of its list, or the next free slot.
     next: u32,
+    value: Option<T>,
 }
 
 /// A table that reuses its slots, so that the steady state allocates nothing. Entries are known by

@@ -16,7 +16,7 @@ use super::{Datatype, Operation};
 /// The elements are readable, writable if the operation writes, and apart from the slices. Unless
 /// the type [is native](Datatype::is_native) and `target` is aligned to its size, nothing else
 /// updates them meanwhile.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn apply(
     datatype: Datatype,
     operation: Operation,

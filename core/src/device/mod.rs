@@ -120,6 +120,15 @@ pub trait Device: Send {
         self.poll(sink)
     }
 
+    /// Shows `take` the next bytes of a link's stream, if they are at hand without a poll, and
+    /// consumes as many as it returns. The endpoint calls this on its primary device.
+    #[inline]
+    fn read_ahead(&mut self, _link: Link, _take: impl FnOnce(&[u8]) -> usize)
+    where
+        Self: Sized,
+    {
+    }
+
     /// Does what is too dear for every poll: accepts links, notices deaths, runs slow timers. It
     /// is called every few milliseconds, and first thing after each `arm`. Returns whether the
     /// device has any use for `poll` before the next `tick` or `connect`.

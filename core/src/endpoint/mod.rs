@@ -34,7 +34,7 @@ use crate::slab::Slab;
 use crate::{
     Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
 };
-use op::{Action, Plan, Started};
+use op::{Handles, Plan, Started};
 
 /// One party to a job. One thread owns it, and it takes no lock.
 ///
@@ -117,11 +117,15 @@ impl<F: Device> Endpoint<F> {
     #[inline(always)]
     fn run_until<B>(
         &mut self,
-        Op { mut buffer, plan }: Op<B>,
+        Op {
+            mut buffer,
+            plan,
+            handles,
+        }: Op<B>,
         deadline: Instant,
     ) -> Result<Status> {
         // SAFETY: the guard sees to it that the operation ends before the buffer goes.
-        let op = match unsafe { self.post(plan, &mut buffer, Post::default())? } {
+        let op = match unsafe { self.post(plan, handles, &mut buffer, Post::default())? } {
             Started::Ended(status) => return Ok(status),
             Started::Pending(op) => op,
         };
@@ -219,13 +223,20 @@ impl<F: Device> Endpoint<F> {
     /// # Safety
     /// As for [`Plan::post`].
     #[inline(always)]
-    unsafe fn post<B>(&mut self, plan: Plan<B>, buffer: &mut B, post: Post) -> Result<Started> {
-        if let Action::Claimed(Claim { tie: Some(tie), .. }) = &plan.action {
+    unsafe fn post<B>(
+        &mut self,
+        plan: Plan<B>,
+        handles: Handles,
+        buffer: &mut B,
+        post: Post,
+    ) -> Result<Started> {
+        if let Some(Claim { tie: Some(tie), .. }) = &handles.claim {
             self.orphans.check(tie)?;
         }
         // SAFETY: the caller's promise.
         unsafe {
             plan.post(
+                handles,
                 &mut self.engine,
                 buffer,
                 Post {

@@ -4,7 +4,7 @@ use super::buffer::{Source, Target};
 use super::probe::Claim;
 use crate::atomic::{Datatype, Operation};
 use crate::device::Device;
-use crate::engine::{Atomic, Buffers, Engine, Flags, OpId, Post};
+use crate::engine::{Atomic, Buffers, Engine, Flags, OpId, Post, Queue};
 use crate::memory::Span;
 use crate::{Counter, Envelope, Filter, Peer, Remote, Result};
 
@@ -16,22 +16,29 @@ use crate::{Counter, Envelope, Filter, Peer, Remote, Result};
 pub struct Op<B> {
     pub(super) buffer: B,
     pub(super) plan: Plan<B>,
+    pub(super) handles: Handles,
 }
 
-/// All of an [`Op`] but the buffer, which must be in its final place before it is lent.
+/// What an [`Op`] does with its buffer, which must be in its final place before it is lent.
 pub(super) struct Plan<B> {
     pub action: Action,
     /// The buffer's bytes, and what an atomic compares with.
     lend: fn(&mut B) -> Result<(Buffers, Buffers)>,
     pub flags: Flags,
+}
+
+/// What some operations hold. Kept apart, as only a plan that needs no drop stays in registers.
+#[derive(Default)]
+pub(super) struct Handles {
     counter: Option<Counter>,
     trigger: Option<(Counter, u64)>,
+    pub claim: Option<Claim>,
 }
 
 pub(super) enum Action {
     Send(Peer, Envelope),
     Receive(Option<Peer>, Filter),
-    Claimed(Claim),
+    Claimed,
     Put(Peer, Remote, Option<u64>),
     Get(Peer, Remote),
     Atomic {
@@ -104,7 +111,9 @@ impl<B: Target> Op<B> {
 
     /// Receives a claimed message.
     pub fn recv_claimed(claim: Claim, buffer: B) -> Self {
-        Self::writing(Action::Claimed(claim), buffer)
+        let mut op = Self::writing(Action::Claimed, buffer);
+        op.handles.claim = Some(claim);
+        op
     }
 
     /// Reads from a peer's region.
@@ -181,9 +190,8 @@ impl<B> Op<B> {
                 action,
                 lend,
                 flags: Flags::empty(),
-                counter: None,
-                trigger: None,
             },
+            handles: Handles::default(),
         }
     }
 
@@ -220,13 +228,13 @@ impl<B> Op<B> {
 
     /// Counts its end, as a success or an error.
     pub fn counted(mut self, counter: &Counter) -> Self {
-        self.plan.counter = Some(counter.clone());
+        self.handles.counter = Some(counter.clone());
         self
     }
 
     /// Holds it, with its buffer untouched, until the value of `counter` is at least `threshold`.
     pub fn after(mut self, counter: &Counter, threshold: u64) -> Self {
-        self.plan.trigger = Some((counter.clone(), threshold));
+        self.handles.trigger = Some((counter.clone(), threshold));
         self
     }
 }
@@ -247,14 +255,9 @@ impl<B> Plan<B> {
             | Action::Get(peer, _)
             | Action::Atomic { peer, .. }
             | Action::Flush(peer) => (peer, Envelope::untagged()),
-            Action::Receive(..) | Action::Claimed(_) => (Peer::ANY, Envelope::untagged()),
+            Action::Receive(..) | Action::Claimed => (Peer::ANY, Envelope::untagged()),
         };
-        crate::Status {
-            source,
-            tag: envelope.key.tag(),
-            len: len as u64,
-            data: envelope.data,
-        }
+        crate::Status::new(source, envelope, len as u64)
     }
 
     /// # Safety
@@ -262,6 +265,7 @@ impl<B> Plan<B> {
     #[inline(always)]
     pub unsafe fn post<F: Device>(
         self,
+        handles: Handles,
         engine: &mut Engine<F>,
         buffer: &mut B,
         mut post: Post,
@@ -269,12 +273,12 @@ impl<B> Plan<B> {
         let (buffers, compare) = (self.lend)(buffer)?;
         let at_once = self.status(buffers.len());
         post.flags |= self.flags - Flags::QUIET;
-        if let Some(counter) = &self.counter {
+        if let Some(counter) = &handles.counter {
             post.counter = Some(engine.attach(counter)?);
         }
         let mut trigger = None;
-        if let Some((counter, threshold)) = &self.trigger {
-            if matches!(self.action, Action::Claimed(_)) {
+        if let Some((counter, threshold)) = &handles.trigger {
+            if handles.claim.is_some() {
                 return Err(crate::error!(
                     Invalid,
                     "a claimed message cannot wait for a trigger"
@@ -288,9 +292,17 @@ impl<B> Plan<B> {
             match self.action {
                 Action::Send(peer, envelope) => engine.send(peer, envelope, buffers, post)?,
                 Action::Receive(source, filter) => {
+                    if let (Some(source), Some(span)) = (source, buffers.contiguous())
+                        && (post.queue, post.counter, trigger) == (Queue::KEEP, None, None)
+                        && let Some(status) = engine.recv_at_once(source, filter, span)
+                    {
+                        return Ok(Started::Ended(status));
+                    }
                     Some(engine.recv(source, filter, buffers, post)?)
                 }
-                Action::Claimed(claim) => Some(claim.receive(engine, buffers, post)?),
+                Action::Claimed => (handles.claim)
+                    .map(|claim| claim.receive(engine, buffers, post))
+                    .transpose()?,
                 Action::Put(peer, at, data) => engine.put(peer, at, buffers, data, post)?,
                 Action::Get(peer, at) => engine.get(peer, at, buffers, post)?,
                 Action::Flush(peer) => engine.flush(peer, post)?,

@@ -120,7 +120,14 @@ impl<F: Device> Endpoint<F> {
         };
         let submitted = &mut queue.submitted[index];
         // SAFETY: the queue keeps the buffer until the completion is read, or hands it on as an orphan.
-        match unsafe { self.post(op.plan, submitted.buffer.assume_init_mut(), post) } {
+        match unsafe {
+            self.post(
+                op.plan,
+                op.handles,
+                submitted.buffer.assume_init_mut(),
+                post,
+            )
+        } {
             Ok(Started::Pending(op)) => submitted.op = Some(op),
             Ok(Started::Ended(_)) => {}
             Err(error) => {

@@ -104,7 +104,14 @@ impl<F: Device> Endpoint<F> {
         let (mut buffer, is_receive) = (MaybeUninit::new(op.buffer), op.plan.is_receive());
         // SAFETY: the buffer was just put there. From here on the request owns it, and gives it up
         // only after the operation has ended; if anything unwinds first, it is leaked.
-        let state = match unsafe { self.post(op.plan, buffer.assume_init_mut(), Post::default()) } {
+        let state = match unsafe {
+            self.post(
+                op.plan,
+                op.handles,
+                buffer.assume_init_mut(),
+                Post::default(),
+            )
+        } {
             Ok(Started::Ended(status)) => State::Ended(status),
             Ok(Started::Pending(op)) => State::Pending {
                 op,

@@ -77,8 +77,12 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
         let mut buffer = Lent(MaybeUninit::new(op.buffer));
         // SAFETY: the bytes are borrowed for `'env`, and the scope outlasts the operation.
         let started = match unsafe {
-            self.endpoint
-                .post(op.plan, buffer.0.assume_init_mut(), Post::default())?
+            self.endpoint.post(
+                op.plan,
+                op.handles,
+                buffer.0.assume_init_mut(),
+                Post::default(),
+            )?
         } {
             Started::Ended(status) => Ok(status),
             Started::Pending(op) => Err(self.pending.insert(op)?),

@@ -69,7 +69,7 @@ impl Buffers {
 
     /// The bytes, if they lie in one piece.
     #[inline(always)]
-    pub(super) fn contiguous(&self) -> Option<Span> {
+    pub(crate) fn contiguous(&self) -> Option<Span> {
         match &self.0 {
             Pieces::One(span) => Some(*span),
             Pieces::Many(..) => None,

@@ -146,6 +146,12 @@ impl Connection {
         self.flowing && !self.scheduled && self.waiting.is_empty()
     }
 
+    /// Whether the next bytes from the peer begin a frame.
+    #[inline(always)]
+    pub fn expects_frame(&self) -> bool {
+        self.phase == Phase::Open && self.framer.is_between_frames()
+    }
+
     pub fn uses(&self, path: Path) -> bool {
         self.has_link && self.path == path
     }

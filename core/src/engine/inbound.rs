@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use super::connection::{Destination, Path, Phase};
+use super::connection::{Connection, Destination, Path, Phase};
 use super::credit::{SHORT_PAYLOAD, cost};
 use super::op::{Detail, Stage};
 use super::unexpected::Body as Kept;
@@ -50,12 +50,11 @@ impl Sink for State {
     #[inline(always)]
     fn receive(&mut self, peer: Peer, bytes: &[u8]) -> Flow {
         let was_waiting = !self.posted[0].is_empty();
-        let expects_frame = self
-            .peers
-            .get(peer)
-            .is_some_and(|from| from.phase == Phase::Open && from.framer.is_between_frames());
-        match whole_message(bytes) {
-            Some((envelope, payload)) if expects_frame => self.on_message(peer, envelope, payload),
+        let expects_frame = self.peers.get(peer).is_some_and(Connection::expects_frame);
+        match first_message(bytes) {
+            Some((envelope, payload, [])) if expects_frame => {
+                self.on_message(peer, envelope, payload)
+            }
             _ => self.on_bytes(peer, bytes),
         }
         if was_waiting && self.posted[0].is_empty() {
@@ -119,8 +118,9 @@ impl Sink for State {
     }
 }
 
+/// If `bytes` start with a whole eager message: its envelope, its payload and what follows.
 #[inline(always)]
-fn whole_message(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
+pub(super) fn first_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
     let (envelope, len, payload) = match *bytes.first()? {
         Tiny::KIND => {
             let (tiny, payload) = Tiny::split(bytes)?;
@@ -132,7 +132,8 @@ fn whole_message(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
         }
         _ => return None,
     };
-    (payload.len() == len).then_some((envelope, payload))
+    let (payload, rest) = payload.split_at_checked(len)?;
+    Some((envelope, payload, rest))
 }
 
 #[cold]

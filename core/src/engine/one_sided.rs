@@ -3,7 +3,9 @@
 //! They take effect at the target in the order posted. Most do so by being applied as they arrive.
 //! A long get or a direct put takes effect later, so what could conflict with it waits here.
 
+use super::connection::Connection;
 use super::op::{Detail, Op, Stage};
+use super::ops::is_listed;
 use super::{Buffers, Engine, Flags, OpId, OpKind, Post, State};
 use crate::atomic::{Datatype, Operation};
 use crate::device::{Device, Direction};
@@ -78,6 +80,13 @@ impl<F: Device> Engine<F> {
         data: Option<u64>,
         post: Post,
     ) -> Result<Option<OpId>> {
+        if data.is_none()
+            && let Some(to) = self.state.shortcut(peer, post)
+            // SAFETY: the caller's promise.
+            && unsafe { to.put_in_place(at, &buffers) }
+        {
+            return self.state.end_unlisted(post);
+        }
         let envelope = Envelope {
             data,
             ..Envelope::untagged()
@@ -102,6 +111,12 @@ impl<F: Device> Engine<F> {
         buffers: Buffers,
         post: Post,
     ) -> Result<Option<OpId>> {
+        if let Some(to) = self.state.shortcut(peer, post)
+            // SAFETY: the caller's promise.
+            && unsafe { to.get_in_place(at, &buffers) }
+        {
+            return self.state.end_unlisted(post);
+        }
         let op = Op {
             detail: Detail::Remote(at),
             ..Op::new(OpKind::Get, peer, Envelope::untagged(), buffers, post)
@@ -124,6 +139,14 @@ impl<F: Device> Engine<F> {
         post: Post,
     ) -> Result<Option<OpId>> {
         let len = atomic.check()? as u64;
+        let update = (atomic.datatype, atomic.operation);
+        let buffers = (&atomic.operands, &atomic.compare, atomic.results.as_ref());
+        if let Some(to) = self.state.shortcut(peer, post)
+            // SAFETY: the caller's promise.
+            && unsafe { to.update_in_place(at, len, update, buffers) }.is_some()
+        {
+            return self.state.end_unlisted(post);
+        }
         let Atomic {
             datatype,
             operation,
@@ -160,16 +183,13 @@ impl<F: Device> Engine<F> {
         unsafe { self.post_one_sided(op) }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn post_one_sided(&mut self, op: Op) -> Result<Option<OpId>> {
         let state = &mut self.state;
-        if super::ops::is_listed(op.post) {
+        if is_listed(op.post) {
             state.ops.reserve()?;
         }
-        if !op.post.flags.intersects(Flags::HELD | Flags::FENCE)
-            && let Some(connection) = state.peers.get(op.peer)
-            && connection.flowing
-            && connection.waiting.is_empty()
+        if let Some(connection) = state.free_to_start(op.peer, op.post)
             // SAFETY: the caller's promise.
             && unsafe { connection.apply_in_place(&op) }
         {
@@ -182,6 +202,25 @@ impl<F: Device> Engine<F> {
 }
 
 impl State {
+    /// The connection to `peer`, if such an operation need wait for nothing there.
+    #[inline(always)]
+    fn free_to_start(&self, peer: Peer, post: Post) -> Option<&Connection> {
+        let waits = post.flags.intersects(Flags::HELD | Flags::FENCE);
+        (self.peers.get(peer)).filter(|to| !waits && to.flowing && to.waiting.is_empty())
+    }
+
+    /// That connection, if an access to a mapped window there needs no record at all.
+    #[inline(always)]
+    fn shortcut(&self, peer: Peer, post: Post) -> Option<&Connection> {
+        (self.free_to_start(peer, post)).filter(|to| !is_listed(post) && to.is_settled())
+    }
+
+    #[inline(always)]
+    fn end_unlisted(&self, post: Post) -> Result<Option<OpId>> {
+        self.ops.count(post, None);
+        Ok(None)
+    }
+
     /// Starts the operation at the head of the queue, unless it must wait for earlier ones.
     pub(super) fn admit_one_sided(
         &mut self,

@@ -116,9 +116,9 @@ pub(super) struct Op {
     pub slow: bool,
     /// Our own buffer's, or on the receiving side the peer's.
     pub exposure: Option<Exposure>,
-    pub detail: Detail,
     /// The peer's ticket for its side of this operation.
     pub reply: u64,
+    pub detail: Detail,
 }
 
 impl Op {

@@ -1,7 +1,9 @@
 //! Posting receives, and finding the one that a message belongs to.
 
+use super::credit::cost;
+use super::inbound::first_message;
 use super::op::{Detail, Op, Stage};
-use super::{Buffers, Engine, Flags, OpId, OpKind, Post, State};
+use super::{Buffers, Engine, Flags, OpId, OpKind, Post, State, Status};
 use crate::device::Device;
 use crate::envelope::Key;
 use crate::matching::{Pattern, Posted};
@@ -38,6 +40,50 @@ impl<F: Device> Engine<F> {
         }
         state.ops[index].detail = Detail::Wanted { mask: filter.mask };
         self.post_receive(index).map(|()| id)
+    }
+
+    /// Receives a short message that is next in line from `source`, straight from its device and
+    /// with no record. This is how a receiver that has fallen behind catches up. `None` means only
+    /// that it takes a [`recv`](Self::recv).
+    ///
+    /// # Safety
+    /// `buffer` is writable.
+    #[inline(always)]
+    pub unsafe fn recv_at_once(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        buffer: Span,
+    ) -> Option<Status> {
+        let state = &mut self.state;
+        let first_in_line =
+            queue_for(&mut state.posted, filter.key).is_empty() && state.unexpected.is_empty();
+        let from = state.peers.get_mut(source).filter(|from| {
+            first_in_line && from.on_primary && from.expects_frame() && !state.closing
+        })?;
+        let (pattern, mut status) = (Pattern::new(filter, source), None);
+        let device = self.devices.primary.as_mut()?;
+        device.read_ahead(
+            from.path.link,
+            #[inline(always)]
+            |bytes| match first_message(bytes) {
+                Some((envelope, payload, rest))
+                    if pattern.matches(envelope.key, source)
+                        && payload.len() <= buffer.len
+                        && from.loan.spend(cost(payload.len())) =>
+                {
+                    // SAFETY: the caller's promise.
+                    let len = unsafe { buffer.store(payload) };
+                    status = Some(Status::new(source, envelope, len as u64));
+                    bytes.len() - rest.len()
+                }
+                _ => 0,
+            },
+        );
+        let status = status?;
+        state.free_credit(source, cost(status.len as usize));
+        self.serve_fresh_work();
+        Some(status)
     }
 
     /// Receives message after message into `buffer`, each with its own completion, until fewer
@@ -84,6 +130,7 @@ impl<F: Device> Engine<F> {
         Ok(())
     }
 
+    #[inline(always)]
     pub(super) fn serve_fresh_work(&mut self) {
         if self.state.peers.has_fresh_work() {
             self.state.serve(&mut self.devices);

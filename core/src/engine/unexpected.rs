@@ -28,6 +28,18 @@ pub struct Status {
     pub data: Option<u64>,
 }
 
+impl Status {
+    #[inline(always)]
+    pub(crate) fn new(source: Peer, envelope: Envelope, len: u64) -> Self {
+        Self {
+            source,
+            tag: envelope.key.tag(),
+            len,
+            data: envelope.data,
+        }
+    }
+}
+
 /// Names a message that was taken out of matching, until it is received or discarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClaimId(pub u64);
@@ -169,12 +181,7 @@ impl State {
                 "more of the peer's messages are unmatched than {setting} allows"
             ));
         }
-        let status = Status {
-            source,
-            tag: envelope.key.tag(),
-            len,
-            data: envelope.data,
-        };
+        let status = Status::new(source, envelope, len);
         self.unexpected.push(
             envelope.key,
             source,

@@ -8,7 +8,8 @@ use core::sync::atomic::{Ordering, fence};
 use super::connection::Connection;
 use super::op::{Detail, Op};
 use super::target::rights_for;
-use super::{Engine, OpKind, State};
+use super::{Buffers, Engine, OpKind, State};
+use crate::atomic::{Datatype, Operation};
 use crate::device::{Device, DeviceList};
 use crate::memory::{SharedMemory, Span, try_push, try_vec};
 use crate::region::{Backing, Bounds, Exposed, Window};
@@ -185,46 +186,80 @@ impl Connection {
     ///
     /// # Safety
     /// The buffers of `op` are valid as its kind requires.
-    #[inline(always)]
     pub(super) unsafe fn apply_in_place(&self, op: &Op) -> bool {
-        if self.in_flight.one_sided > 0 {
-            return false;
-        }
-        // Earlier puts come first, as they would in the stream.
-        fence(Ordering::AcqRel);
-        // SAFETY: the caller's promise, and `mapped` has checked the range of the window.
+        // SAFETY: the caller's promise.
         unsafe {
-            match op.kind {
-                OpKind::Flush => self.late_error.is_none(),
-                OpKind::Put if op.envelope.data.is_none() => self
-                    .mapped(op.remote(), op.len, Rights::WRITE)
-                    .map(|target| op.buffers.copy_to(target))
-                    .is_some(),
-                OpKind::Get => self
-                    .mapped(op.remote(), op.len, Rights::READ)
-                    .map(|source| op.buffers.store(0, source.bytes()))
-                    .is_some(),
-                OpKind::Atomic => self.update_in_place(op).is_some(),
+            match (op.kind, &op.detail) {
+                _ if !self.is_settled() => false,
+                (OpKind::Flush, _) => self.late_error.is_none(),
+                (OpKind::Put, Detail::Remote(at)) if op.envelope.data.is_none() => {
+                    self.put_in_place(*at, &op.buffers)
+                }
+                (OpKind::Get, Detail::Remote(at)) => self.get_in_place(*at, &op.buffers),
+                (
+                    _,
+                    Detail::Atomic {
+                        at,
+                        datatype,
+                        operation,
+                        compare,
+                        results,
+                    },
+                ) => {
+                    let buffers = (&op.buffers, compare, results.as_ref());
+                    self.update_in_place(*at, op.len, (*datatype, *operation), buffers)
+                        .is_some()
+                }
                 _ => false,
             }
         }
     }
 
+    /// Whether every earlier access has taken effect, so that the next may be applied in place.
     #[inline(always)]
-    unsafe fn update_in_place(&self, op: &Op) -> Option<()> {
-        let Detail::Atomic {
-            at,
-            datatype,
-            operation,
-            compare,
-            results,
-        } = &op.detail
-        else {
-            return None;
+    pub(super) fn is_settled(&self) -> bool {
+        // Earlier puts come first, as they would in the stream.
+        fence(Ordering::AcqRel);
+        self.in_flight.one_sided == 0
+    }
+
+    /// # Safety
+    /// `buffers` are readable.
+    #[inline(always)]
+    pub(super) unsafe fn put_in_place(&self, at: Remote, buffers: &Buffers) -> bool {
+        let Some(target) = self.mapped(at, buffers.len() as u64, Rights::WRITE) else {
+            return false;
         };
+        // SAFETY: the caller's promise, and `mapped` has checked the range of the window.
+        unsafe { buffers.copy_to(target) };
+        true
+    }
+
+    /// # Safety
+    /// `buffers` are writable.
+    #[inline(always)]
+    pub(super) unsafe fn get_in_place(&self, at: Remote, buffers: &Buffers) -> bool {
+        let Some(source) = self.mapped(at, buffers.len() as u64, Rights::READ) else {
+            return false;
+        };
+        // SAFETY: the caller's promise, and `mapped` has checked the range of the window.
+        unsafe { buffers.store(0, source.bytes()) };
+        true
+    }
+
+    /// # Safety
+    /// The operands and comparands are readable, and the results writable.
+    #[inline(always)]
+    pub(super) unsafe fn update_in_place(
+        &self,
+        at: Remote,
+        len: u64,
+        (datatype, operation): (Datatype, Operation),
+        (operands, compare, results): (&Buffers, &Buffers, Option<&Buffers>),
+    ) -> Option<()> {
         let size = datatype.size();
-        let target = self.mapped(*at, op.len, rights_for(*operation, results.is_some()))?;
-        let operands = op.buffers.contiguous()?;
+        let target = self.mapped(at, len, rights_for(operation, results.is_some()))?;
+        let operands = operands.contiguous()?;
         // A copying operation holds its comparands behind its operands.
         let compare = if compare.is_empty() {
             operands.skip(target.len)
@@ -242,17 +277,15 @@ impl Connection {
                 let [operand, compare] =
                     [operands, compare].map(|all| all.skip(at).take(size).bytes());
                 atomic::apply(
-                    *datatype,
-                    *operation,
+                    datatype,
+                    operation,
                     target.start.add(at),
                     1,
                     operand,
                     compare,
                     Some(&mut old[..size]),
                 );
-                results
-                    .as_ref()
-                    .map(|results| results.store(at, &old[..size]));
+                results.map(|results| results.store(at, &old[..size]));
             }
         }
         Some(())

@@ -39,7 +39,7 @@ impl Pattern {
     }
 
     #[inline(always)]
-    fn matches(&self, key: Key, source: Peer) -> bool {
+    pub fn matches(&self, key: Key, source: Peer) -> bool {
         #[cfg(test)]
         tests::count_step();
         key.0 & self.mask == self.key && (self.source == source || self.source == Peer::ANY)

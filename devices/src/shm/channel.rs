@@ -156,6 +156,14 @@ impl<F: Fabric> Channel<F> {
         Stop::Done
     }
 
+    #[inline(always)]
+    pub fn read_ahead(&mut self, fabric: &mut F, take: impl FnOnce(&[u8]) -> usize) {
+        self.reader.take_some(take);
+        if self.reader.owes_room() {
+            self.return_room(fabric);
+        }
+    }
+
     #[inline(never)]
     fn return_room(&mut self, fabric: &mut F) {
         if self.reader.return_room() {

@@ -28,7 +28,7 @@ use segment::{Budget, Size};
 use set::LinkSet;
 use sync::Shared;
 use tagwire_core::address::{Routes, Secret};
-use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, Peer, Sink};
+use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, MAX_HEADER, Peer, Sink};
 use tagwire_core::memory::{SharedMemory, Span, try_box};
 use tagwire_core::settings::{Kind, Setting, Settings};
 use tagwire_core::slab::Slab;
@@ -214,8 +214,11 @@ impl<F: Fabric> Device for Shm<F> {
             channel.announce(&mut self.fabric);
             return true;
         }
+        // Only a copy's address is passed on, so that the short path has the header in registers.
+        // Loading it from the stack would wait for the cache miss of the message before.
         let len = header.len() + payload.len();
-        self.append(link, &[header, payload], len) == len
+        heapless::Vec::<u8, MAX_HEADER>::from_slice(header)
+            .is_ok_and(|header| self.append(link, &[&header, payload], len) == len)
     }
 
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
@@ -229,6 +232,13 @@ impl<F: Fabric> Device for Shm<F> {
     #[inline(always)]
     fn poll_inline<S: Sink>(&mut self, sink: &mut S) -> bool {
         poll!(self, sink)
+    }
+
+    #[inline(always)]
+    fn read_ahead(&mut self, link: Link, take: impl FnOnce(&[u8]) -> usize) {
+        if let Some(channel) = channel_of(&mut self.links, link).filter(|open| !open.lost) {
+            channel.read_ahead(&mut self.fabric, take);
+        }
     }
 
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {

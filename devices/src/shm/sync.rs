@@ -63,3 +63,19 @@ impl<T> Deref for Apart<T> {
         &self.0
     }
 }
+
+/// Starts to fetch the cache line of `place` for writing.
+#[inline(always)]
+pub fn prepare_to_write<T>(place: &T) {
+    // SAFETY: a prefetch has no effect but on speed. CPUs without this one skip it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        core::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+    }
+    let _ = place;
+}

@@ -18,6 +18,8 @@ pub enum Chunk<'a> {
 pub struct Reader {
     ring: Ring,
     read: Position,
+    /// How many bytes of the next chunk were taken already.
+    taken: usize,
     returned: Position,
     /// The writer was unfenced when we parked, and no barrier has followed.
     owes_barrier: bool,
@@ -28,6 +30,7 @@ impl Reader {
         Self {
             ring,
             read: Position::default(),
+            taken: 0,
             returned: Position::default(),
             owes_barrier: false,
         }
@@ -59,25 +62,55 @@ impl Reader {
     /// Takes the next chunk. Its place stays ours until `return_room`.
     #[inline(always)]
     pub fn next(&mut self) -> Option<Chunk<'_>> {
-        let len = self.peek()? as usize;
-        let mut start = self.ring.slot(self.read.slots).bytes.get().cast::<u8>();
-        self.read.slots = self.read.slots.wrapping_add(1);
-        if len > INLINE {
-            let most;
-            (start, most) = self.ring.piece(self.read.data);
-            match len as u32 {
-                LETTER => return Some(Chunk::Letter),
-                _ if len > most => return Some(Chunk::Corrupt),
-                _ => {}
+        let len = self.peek()?;
+        // SAFETY: the result borrows `self`, so no room is returned while it lives.
+        let chunk = unsafe { self.chunk(len) };
+        self.pass(len);
+        Some(chunk)
+    }
+
+    /// Shows `take` the next chunk, if it is one of bytes, and takes as many as that returns.
+    #[inline(always)]
+    pub fn take_some(&mut self, take: impl FnOnce(&[u8]) -> usize) {
+        let Some(len) = self.peek() else { return };
+        // SAFETY: the bytes are out of use before this returns.
+        if let Chunk::Bytes(bytes) = unsafe { self.chunk(len) } {
+            match take(bytes) {
+                all if all >= bytes.len() => self.pass(len),
+                some => self.taken += some,
             }
-            let taken = len.next_multiple_of(LINE) as u32;
-            self.read.data = self.read.data.wrapping_add(taken);
+        }
+    }
+
+    /// What is left of the next chunk, whose stamp says `len`.
+    ///
+    /// # Safety
+    /// The result is out of use before the chunk's room is returned.
+    #[inline(always)]
+    unsafe fn chunk<'a>(&self, len: u32) -> Chunk<'a> {
+        let (start, most) = match len as usize {
+            ..=INLINE => (self.ring.slot(self.read.slots).bytes.get().cast(), INLINE),
+            _ if len == LETTER => return Chunk::Letter,
+            _ => self.ring.piece(self.read.data),
+        };
+        let len = len as usize;
+        if !(self.taken..=most).contains(&len) {
+            return Chunk::Corrupt;
         }
         reading(start, len);
         // SAFETY: the bytes lie within the slot or the data area.
-        Some(Chunk::Bytes(unsafe {
-            core::slice::from_raw_parts(start, len)
-        }))
+        Chunk::Bytes(unsafe {
+            core::slice::from_raw_parts(start.add(self.taken), len - self.taken)
+        })
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, len: u32) {
+        (self.read.slots, self.taken) = (self.read.slots.wrapping_add(1), 0);
+        if (INLINE as u32 + 1..=self.ring.data_len).contains(&len) {
+            let whole_lines = len.next_multiple_of(LINE as u32);
+            self.read.data = self.read.data.wrapping_add(whole_lines);
+        }
     }
 
     /// Whether a quarter of the slots or of the data area waits to be returned.

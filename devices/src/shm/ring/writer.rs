@@ -5,12 +5,15 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use tagwire_core::memory::copy;
 
 use super::{INLINE, LETTER, LINE, PARKED, POLLED, Position, Ring, UNFENCED};
-use crate::shm::sync::{compiler_fence, fence, writing};
+use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 
 /// The reader copies one piece out while the next is copied in. Shorter pieces start that sooner,
 /// and longer ones spend less on slots.
 const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 1 << 10 };
 const LONGEST_PIECE: usize = 8 << 10;
+/// A stream of short chunks asks for its cache lines this many slots early, so that it waits for
+/// several at once.
+const LOOKAHEAD: u32 = 16;
 /// A barrier interrupts other CPUs, so it takes this many chunks to earn the reader one.
 const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 1024 };
 
@@ -66,10 +69,13 @@ impl Writer {
         writing(place, len);
         // SAFETY: the slot holds `len` bytes, and the reader has returned it.
         unsafe {
-            copy(header.as_ptr(), place, header.len());
+            place.copy_from_nonoverlapping(header.as_ptr(), header.len());
             copy(payload.as_ptr(), place.add(header.len()), payload.len());
         }
         self.publish(len as u32);
+        if self.stop.wrapping_sub(self.written.slots) > LOOKAHEAD {
+            prepare_to_write(self.ring.slot(self.written.slots.wrapping_add(LOOKAHEAD)));
+        }
         true
     }
 
