@@ -6,9 +6,3 @@ pub(crate) fn fold(a: u64, b: u64) -> u64 {
     let product = u128::from(a ^ 0x9e37_79b9_7f4a_7c15) * u128::from(b ^ 0xd6e8_feb8_6659_fd93);
     product as u64 ^ (product >> 64) as u64
 }
-
-/// Spreads a stored 32-bit hash over both ends of the word, which is where hashbrown looks.
-#[inline]
-pub(crate) fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}

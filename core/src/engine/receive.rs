@@ -25,21 +25,23 @@ impl<F: Device> Engine<F> {
         post: Post,
     ) -> Result<OpId> {
         let (state, source) = (&mut self.state, source.unwrap_or(Peer::ANY));
-        let index = state
-            .ops
-            .insert(|| new_receive(OpKind::Receive, source, filter, buffers, post))?;
-        let id = state.ops.id(index);
         let reachable = source == Peer::ANY || state.peers.get(source).is_some();
-        if state.unexpected.is_empty()
+        if let Some(span) = buffers.contiguous()
+            && state.unexpected.is_empty()
             && reachable
             && !state.closing
             && !post.flags.contains(Flags::HELD)
         {
+            let receive = || new_receive(OpKind::Receive, source, filter, span.into(), post);
+            let index = state.ops.insert(receive)?;
+            let id = state.ops.id(index);
             state.list_receive(index, Pattern::new(filter, source));
             return Ok(id);
         }
-        state.ops[index].detail = Detail::Wanted { mask: filter.mask };
-        self.post_receive(index).map(|()| id)
+        self.post_receive(move || Op {
+            detail: Detail::Wanted { mask: filter.mask },
+            ..new_receive(OpKind::Receive, source, filter, buffers, post)
+        })
     }
 
     /// Receives a short message that is next in line from `source`, straight from its device and
@@ -105,18 +107,17 @@ impl<F: Device> Engine<F> {
             min_free: min_free.max(1),
             arriving: 0,
         };
-        let op = Op {
+        self.post_receive(|| Op {
             detail,
             ..new_receive(OpKind::MultiReceive, source, filter, buffer.into(), post)
-        };
-        let index = self.state.ops.insert(|| op)?;
-        let id = self.state.ops.id(index);
-        self.post_receive(index).map(|()| id)
+        })
     }
 
     #[inline(never)]
-    fn post_receive(&mut self, index: u32) -> Result<()> {
+    fn post_receive(&mut self, make: impl FnOnce() -> Op) -> Result<OpId> {
         let state = &mut self.state;
+        let index = state.ops.insert(make)?;
+        let id = state.ops.id(index);
         let op = &state.ops[index];
         let held = op.post.flags.contains(Flags::HELD);
         if let Err(error) = state.check_source(op.peer) {
@@ -127,7 +128,7 @@ impl<F: Device> Engine<F> {
             state.start_receive(index);
             self.serve_fresh_work();
         }
-        Ok(())
+        Ok(id)
     }
 
     #[inline(always)]

@@ -1,104 +1,147 @@
 //! A hash table from a pattern to the queue of entries that have it.
+//!
+//! It chains through the entries, and gives neighbouring tags neighbouring places. Programs number
+//! their tags in runs, so a deep queue stays in cache where a general table would scatter it.
 
 use alloc::vec::Vec;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
 use super::Pattern;
 use crate::Result;
-use crate::hash::{fold, widen};
+use crate::hash::fold;
+use crate::memory::try_vec;
 
 const NONE: u32 = u32::MAX;
+/// Tags that differ only in this many low bits lie side by side.
+const RUN_BITS: u32 = 6;
 
-struct Bucket {
-    hash: u32,
-    head: u32,
-    tail: u32,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Links {
-    previous: u32,
-    next: u32,
+    hash: u32,
+    /// The entries with one pattern form a circle, from the oldest to the newest.
+    older: u32,
+    newer: u32,
+    /// For the oldest of them: the oldest of the next pattern in the same place.
+    sibling: u32,
 }
 
 /// Entries are slab indices. Their patterns stay with the owner, who lends them through `of`.
 #[derive(Default)]
 pub(super) struct Buckets {
-    table: HashTable<Bucket>,
+    /// A power of two of them, at most half in use.
+    places: Vec<u32>,
     links: Vec<Links>,
+    patterns: usize,
 }
 
+#[inline(always)]
 fn hash(pattern: &Pattern) -> u32 {
     #[cfg(test)]
     super::tests::count_step();
-    let high = (pattern.key >> 64) as u64 ^ (pattern.mask as u64).rotate_left(17);
-    fold(fold(pattern.key as u64, high), pattern.source.0.into()) as u32
+    let (low, high) = (pattern.key as u64, (pattern.key >> 64) as u64);
+    let rest = high ^ (pattern.mask as u64).rotate_left(17);
+    let run = fold(fold(low >> RUN_BITS, rest), pattern.source.0.into());
+    run.wrapping_add(low % (1 << RUN_BITS)) as u32
 }
 
 impl Buckets {
     /// The oldest entry with this pattern.
-    #[inline]
+    #[inline(always)]
     pub fn first(&self, pattern: &Pattern, of: impl Fn(u32) -> Pattern) -> Option<u32> {
-        if self.table.is_empty() {
+        if self.patterns == 0 {
             return None;
         }
         let hash = hash(pattern);
-        let same = |bucket: &Bucket| bucket.hash == hash && of(bucket.head) == *pattern;
-        Some(self.table.find(widen(hash), same)?.head)
+        self.chain(hash)
+            .find(|&entry| self.links[entry as usize].hash == hash && of(entry) == *pattern)
     }
 
     /// Adds an entry that is newer than all the others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: u32, of: impl Fn(u32) -> Pattern) -> Result<()> {
-        let rehash = |bucket: &Bucket| widen(bucket.hash);
-        let mut links = Links {
-            previous: NONE,
-            next: NONE,
-        };
-        self.table.try_reserve(1, rehash)?;
-        if let Some(missing @ 1..) = (entry as usize + 1).checked_sub(self.links.len()) {
-            self.links.try_reserve(missing)?;
-            self.links.resize(entry as usize + 1, links);
+        if entry as usize >= self.links.len() || 2 * self.patterns >= self.places.len() {
+            self.make_room(entry)?;
         }
         let pattern = of(entry);
         let hash = hash(&pattern);
-        let same = |bucket: &Bucket| bucket.hash == hash && of(bucket.head) == pattern;
-        match self.table.entry(widen(hash), same, rehash) {
-            Entry::Occupied(mut bucket) => {
-                links.previous = core::mem::replace(&mut bucket.get_mut().tail, entry);
-                self.links[links.previous as usize].next = entry;
-            }
-            Entry::Vacant(place) => drop(place.insert(Bucket {
-                hash,
-                head: entry,
-                tail: entry,
-            })),
+        let same = |&other: &u32| self.links[other as usize].hash == hash && of(other) == pattern;
+        let mut links = Links {
+            hash,
+            older: entry,
+            newer: entry,
+            sibling: NONE,
+        };
+        let oldest = self.chain(hash).find(same);
+        if let Some(oldest) = oldest {
+            let newest = core::mem::replace(&mut self.links[oldest as usize].older, entry);
+            self.links[newest as usize].newer = entry;
+            (links.older, links.newer) = (newest, oldest);
+        } else {
+            let place = self.place(hash);
+            links.sibling = core::mem::replace(&mut self.places[place], entry);
+            self.patterns += 1;
         }
         self.links[entry as usize] = links;
         Ok(())
     }
 
-    /// Removes an entry that was pushed with `pattern`.
-    #[inline]
-    pub fn remove(&mut self, entry: u32, pattern: &Pattern) {
-        let Links { previous, next } = self.links[entry as usize];
-        if let Some(links) = self.links.get_mut(previous as usize) {
-            links.next = next;
+    /// Removes an entry that was pushed.
+    #[inline(always)]
+    pub fn remove(&mut self, entry: u32) {
+        let links = self.links[entry as usize];
+        let mut heir = links.sibling;
+        if links.newer == entry {
+            self.patterns -= 1;
+        } else {
+            self.links[links.older as usize].newer = links.newer;
+            self.links[links.newer as usize].older = links.older;
+            if !self.chain(links.hash).any(|oldest| oldest == entry) {
+                return;
+            }
+            self.links[links.newer as usize].sibling = links.sibling;
+            heir = links.newer;
         }
-        if let Some(links) = self.links.get_mut(next as usize) {
-            links.previous = previous;
+        let place = self.place(links.hash);
+        let before = self.chain(links.hash).take_while(|&at| at != entry).last();
+        match before {
+            Some(before) => self.links[before as usize].sibling = heir,
+            None => self.places[place] = heir,
         }
-        let ends_here = |bucket: &Bucket| bucket.head == entry || bucket.tail == entry;
-        if (previous == NONE || next == NONE)
-            && let Ok(mut bucket) = self.table.find_entry(widen(hash(pattern)), ends_here)
-        {
-            match (previous, next) {
-                (NONE, NONE) => drop(bucket.remove()),
-                (NONE, _) => bucket.get_mut().head = next,
-                _ => bucket.get_mut().tail = previous,
+    }
+
+    #[inline(always)]
+    fn place(&self, hash: u32) -> usize {
+        hash as usize & (self.places.len() - 1)
+    }
+
+    /// The oldest entry of each pattern that shares a place with `hash`.
+    #[inline(always)]
+    fn chain(&self, hash: u32) -> impl Iterator<Item = u32> {
+        let some = |entry: u32| (entry != NONE).then_some(entry);
+        core::iter::successors(some(self.places[self.place(hash)]), move |&entry| {
+            #[cfg(test)]
+            super::tests::count_step();
+            some(self.links[entry as usize].sibling)
+        })
+    }
+
+    #[cold]
+    fn make_room(&mut self, entry: u32) -> Result<()> {
+        if let Some(missing) = (entry as usize + 1).checked_sub(self.links.len()) {
+            self.links.try_reserve(missing)?;
+            self.links.resize(entry as usize + 1, Links::default());
+        }
+        if 2 * self.patterns < self.places.len() {
+            return Ok(());
+        }
+        let larger = try_vec(NONE, (2 * self.places.len()).max(1 << RUN_BITS))?;
+        for mut entry in core::mem::replace(&mut self.places, larger) {
+            while let Some(&Links { hash, sibling, .. }) = self.links.get(entry as usize) {
+                let place = self.place(hash);
+                self.links[entry as usize].sibling =
+                    core::mem::replace(&mut self.places[place], entry);
+                entry = sibling;
             }
         }
+        Ok(())
     }
 }

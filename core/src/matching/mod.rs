@@ -45,6 +45,7 @@ impl Pattern {
         key.0 & self.mask == self.key && (self.source == source || self.source == Peer::ANY)
     }
 
+    #[inline(always)]
     fn shape(&self) -> Shape {
         Shape {
             mask: self.mask,
@@ -62,6 +63,7 @@ struct Shape {
 
 impl Shape {
     /// The only pattern of this shape that matches the message.
+    #[inline(always)]
     fn pattern(self, key: Key, source: Peer) -> Pattern {
         let source = if self.directed { source } else { Peer::ANY };
         Pattern {

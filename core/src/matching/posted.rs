@@ -70,13 +70,21 @@ impl Posted {
 
     fn search(&mut self, key: Key, source: Peer) -> Option<u32> {
         let nodes = &self.nodes;
-        let heads = self.shapes.iter().filter_map(|(shape, _)| {
-            self.hashed
-                .first(&shape.pattern(key, source), |entry| nodes[entry].pattern)
-        });
-        if let Some(oldest) = heads.min_by_key(|entry| nodes[*entry].order) {
-            return Some(oldest);
+        let mut oldest: Option<u32> = None;
+        for (shape, _) in &self.shapes {
+            let pattern = shape.pattern(key, source);
+            if let Some(head) = self.hashed.first(&pattern, |entry| nodes[entry].pattern)
+                && oldest.is_none_or(|oldest| nodes[head].order < nodes[oldest].order)
+            {
+                oldest = Some(head);
+            }
         }
+        oldest.or_else(|| self.walk(key, source))
+    }
+
+    /// Searches the list, and hashes what it had to pass if that was much.
+    fn walk(&mut self, key: Key, source: Peer) -> Option<u32> {
+        let nodes = &self.nodes;
         let mut walked = 0;
         let found = self.recent.iter(nodes).find(|entry| {
             walked += 1;
@@ -89,6 +97,7 @@ impl Posted {
         found
     }
 
+    #[inline(always)]
     fn hash_oldest(&mut self) -> Result<()> {
         let Some(entry) = self.recent.first() else {
             return Ok(());
@@ -112,7 +121,7 @@ impl Posted {
 
     fn unhash(&mut self, entry: u32) {
         let pattern = &self.nodes[entry].pattern;
-        self.hashed.remove(entry, pattern);
+        self.hashed.remove(entry);
         if let Some(at) = self
             .shapes
             .iter()

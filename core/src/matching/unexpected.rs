@@ -118,8 +118,7 @@ impl<T> Unexpected<T> {
                 .frontier
                 .is_none_or(|first| node.order < self.nodes[first].order)
             {
-                view.hashed
-                    .remove(entry, &view.shape.pattern(node.key, node.source));
+                view.hashed.remove(entry);
             }
         }
         self.arrivals.unlink(&mut self.nodes, entry);
