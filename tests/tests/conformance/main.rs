@@ -33,7 +33,8 @@ macro_rules! device {
                     classes_and_contexts_stay_apart, data_and_wide_tags_travel, inject_is_all_or_nothing,
                     synchronous_send_waits_for_its_match, vectored_buffers_regroup, truncation_gives_the_true_length,
                     probe_claim_and_discard, cancelled_operations_leave_no_trace, a_flood_stays_within_the_budget,
-                    both_directions_at_once, batches_keep_order, own_address_loops_back;
+                    both_directions_at_once, batches_keep_order, a_late_receiver_catches_up,
+                    own_address_loops_back;
                 notification: active_messages_are_answered, queues_lose_nothing, triggers_wait_for_their_counter,
                     multi_receive_is_released_once, the_descriptor_wakes_a_sleeper;
                 one_sided: puts_and_gets_cross_segments, bad_accesses_change_nothing, accesses_keep_their_order,

@@ -453,3 +453,42 @@ pub fn own_address_loops_back(rig: &Rig) {
     );
     endpoint.close().unwrap();
 }
+
+/// Its receives find their messages still in the device, alone or several to a chunk.
+pub fn a_late_receiver_catches_up(rig: &Rig) {
+    let len_of = |tag: u64| [8, 0, 40, 300, 9][tag as usize % 5];
+    rig.pair(
+        move |a| {
+            let peer = a.peer;
+            a.meet();
+            a.meet_without_progress();
+            let sends: Vec<_> = (0..2000)
+                .map(|tag| {
+                    let envelope = Envelope::tagged(tag).with_data(!tag);
+                    a.isend(peer, envelope, pattern(len_of(tag), tag)).unwrap()
+                })
+                .collect();
+            a.meet();
+            for request in sends {
+                a.wait(request).unwrap();
+            }
+        },
+        move |b| {
+            let (peer, mut bytes) = (b.peer, [0u8; 300]);
+            b.meet();
+            b.meet_without_progress();
+            b.meet_without_progress();
+            // Every so often, two are asked for in the wrong order, or one does not fit.
+            for tag in (0..2000).map(|turn| if turn % 700 >= 698 { turn ^ 1 } else { turn }) {
+                if tag % 500 == 3 {
+                    let error = b.recv(peer, tag, &mut bytes[..7]).unwrap_err();
+                    assert_eq!(error.sent_len(), Some(300));
+                    continue;
+                }
+                let status = b.recv(peer, tag, &mut bytes).unwrap();
+                assert_eq!((status.tag, status.data), (tag.into(), Some(!tag)));
+                assert!(bytes[..status.len as usize] == pattern(len_of(tag), tag));
+            }
+        },
+    );
+}
