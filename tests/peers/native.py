@@ -68,8 +68,17 @@ class Tools(NamedTuple):
     limits: Path
 
 
-def run_tagwire(tools: Tools, run: Tagwire) -> float:
-    options = ["--device", run.device, "--size", str(run.size), "--seconds", "0.3", "--json"]
+def find_tools(tagwire: Path) -> Tools:
+    if len(os.sched_getaffinity(0)) < 2:
+        sys.exit("the comparison needs two CPUs")
+    if not tagwire.exists():
+        sys.exit(f"{tagwire} is missing: run `cargo build --release`")
+    perftest = rig.conda("openmpi") / "bin/ucx_perftest"
+    return Tools(tagwire.resolve(), perftest, rig.compile_c("limits.c", "limits"))
+
+
+def run_tagwire(tools: Tools, run: Tagwire, seconds: str = "0.3") -> float:
+    options = ["--device", run.device, "--size", str(run.size), "--seconds", seconds, "--json"]
     return float(json.loads(rig.run([tools.tagwire, "bench", run.test, *options], {}))["mean"])
 
 
@@ -148,12 +157,7 @@ def main() -> None:
     goals = [goal for goal in goals if not args.test or goal.ours.test in args.test]
     if not goals or args.rounds < 1:
         parser.error("that leaves nothing to measure")
-    if len(os.sched_getaffinity(0)) < 2:
-        sys.exit("the comparison needs two CPUs")
-    if not args.tagwire.exists():
-        sys.exit(f"{args.tagwire} is missing: run `cargo build --release`")
-    perftest = rig.conda("openmpi") / "bin/ucx_perftest"
-    tools = Tools(args.tagwire.resolve(), perftest, rig.compile_c("limits.c", "limits"))
+    tools = find_tools(args.tagwire)
     rig.confine()
 
     rounds = [[(run_tagwire(tools, goal.ours), run_rival(tools, goal)) for goal in goals]

@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const EVERY_TEST: &str = "latency rate bandwidth match put get atomic";
+const EVERY_TEST: &str = "latency rate bandwidth duplex match put get atomic";
 
 #[test]
 fn with_no_test_named_it_prints_a_table_of_four() {
@@ -25,7 +25,10 @@ fn json_has_an_object_for_each_test() {
         let out = tagwire(&format!("bench {EVERY_TEST} {options}")).finish();
         let objects = json_lines(&out.success());
         let units: Vec<_> = objects.iter().map(|object| &object["unit"]).collect();
-        assert_eq!(units, ["ns", "Mmsg/s", "GB/s", "ns", "ns", "ns", "ns"]);
+        assert_eq!(
+            units,
+            ["ns", "Mmsg/s", "GB/s", "GB/s", "ns", "ns", "ns", "ns"]
+        );
         for (object, test) in objects.iter().zip(EVERY_TEST.split(' ')) {
             assert!(
                 object["test"] == test && object["device"] == device && object["model"] == false

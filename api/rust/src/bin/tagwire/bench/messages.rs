@@ -86,10 +86,19 @@ impl Stream {
     }
 
     fn receive_window(&mut self, pair: &mut Pair<'_>, coverage: Coverage) -> Result<()> {
+        self.post_window(pair)?;
+        self.await_window(pair, coverage)
+    }
+
+    fn post_window(&mut self, pair: &mut Pair<'_>) -> Result<()> {
         for buffer in self.window.drain(..) {
             self.requests
                 .push(pair.endpoint.irecv(pair.peer, DATA, buffer)?);
         }
+        Ok(())
+    }
+
+    fn await_window(&mut self, pair: &mut Pair<'_>, coverage: Coverage) -> Result<()> {
         for request in self.requests.drain(..) {
             let (_, buffer) = pair.endpoint.wait(request)?;
             self.number += 1;
@@ -115,6 +124,35 @@ impl Pattern for Stream {
             (0..self.windows).try_for_each(|_| self.receive_window(pair, coverage))?;
             pair.endpoint.send(pair.peer, ACKNOWLEDGEMENT, &())
         }
+    }
+}
+
+/// A stream in each direction at once.
+pub struct Duplex {
+    outgoing: Stream,
+    incoming: Stream,
+}
+
+impl Duplex {
+    pub fn new(size: usize) -> Result<Self> {
+        Ok(Self {
+            outgoing: Stream::new(size)?,
+            incoming: Stream::new(size)?,
+        })
+    }
+}
+
+impl Pattern for Duplex {
+    fn operations(&self) -> usize {
+        2 * self.outgoing.operations()
+    }
+
+    fn round(&mut self, pair: &mut Pair<'_>, coverage: Coverage) -> Result<()> {
+        (0..self.outgoing.windows).try_for_each(|_| {
+            self.incoming.post_window(pair)?;
+            self.outgoing.send_window(pair, coverage)?;
+            self.incoming.await_window(pair, coverage)
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use tagwire_os_posix::errno::OrExplain;
 
 use crate::output::{complain, print};
 use crate::run;
-use messages::{DeepQueue, PingPong, Stream};
+use messages::{DeepQueue, Duplex, PingPong, Stream};
 use one_sided::{FetchAdd, Get, PutPong};
 use report::Figure;
 use sampler::{Pair, Pattern};
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(long, value_name = "D")]
     device: Option<String>,
 
-    /// The size of each message, such as 8 or 64K [default: 4M for bandwidth, else 8]
+    /// The size of each message, such as 8 or 64K [default: 4M for bandwidth and duplex, else 8]
     #[arg(long, value_name = "BYTES", value_parser = size)]
     size: Option<usize>,
 
@@ -59,6 +59,8 @@ enum Test {
     Rate,
     /// Bytes a second, in one direction
     Bandwidth,
+    /// Bytes a second, in both directions at once and added up
+    Duplex,
     /// Time per message when many receives wait and the newest is matched first
     Match,
     /// One-way time of a put, as half a round trip
@@ -85,7 +87,7 @@ impl Arguments {
     fn size_for(&self, test: Test) -> usize {
         match test {
             Test::Atomic => 8,
-            Test::Bandwidth => self.size.unwrap_or(4 << 20),
+            Test::Bandwidth | Test::Duplex => self.size.unwrap_or(4 << 20),
             _ => self.size.unwrap_or(8),
         }
     }
@@ -164,6 +166,7 @@ fn run_tests(job: &mut Job, arguments: &Arguments) -> Result<()> {
         let mut pattern: Box<dyn Pattern> = match test {
             Test::Latency => Box::new(PingPong::new(size)?),
             Test::Rate | Test::Bandwidth => Box::new(Stream::new(size)?),
+            Test::Duplex => Box::new(Duplex::new(size)?),
             Test::Match => Box::new(DeepQueue::new(size, arguments.depth as usize)?),
             Test::Put => Box::new(PutPong::new(&mut pair, size)?),
             Test::Get => Box::new(Get::new(&mut pair, size)?),

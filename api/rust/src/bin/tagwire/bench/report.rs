@@ -20,7 +20,7 @@ impl Figure {
     fn unit(&self) -> &'static str {
         match self.test {
             Test::Rate => "Mmsg/s",
-            Test::Bandwidth => "GB/s",
+            Test::Bandwidth | Test::Duplex => "GB/s",
             _ => "ns",
         }
     }
@@ -28,7 +28,7 @@ impl Figure {
     fn in_unit(&self, nanoseconds: f64) -> f64 {
         match self.test {
             Test::Rate => 1e3 / nanoseconds,
-            Test::Bandwidth => self.size as f64 / nanoseconds,
+            Test::Bandwidth | Test::Duplex => self.size as f64 / nanoseconds,
             _ => nanoseconds,
         }
     }
