@@ -33,6 +33,10 @@ install-provider: provider
 test: ## Run the tests that need only Rust
 	$(CARGO) test --workspace --locked
 
+.PHONY: huge
+huge: ## Send a message of more than 4 GiB; it takes 9 GiB of memory
+	$(CARGO) test --workspace --locked --test endpoint -- --ignored longer_than_4_gib
+
 .PHONY: loom
 loom: ## Check the shm device's rings and wake-ups under every interleaving, up to a bound
 	LOOM_MAX_PREEMPTIONS=$(if $(SHORT),2,3) RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR="$(TARGET_DIR)/loom" \
@@ -44,13 +48,19 @@ lint: ## Check the format, lints and documentation of all Rust, shell and Python
 
 DEVICES ?= shm tcp udp
 ROUNDS ?= $(if $(SHORT),1,7)
-.PHONY: peers peers-native peers-mpi
+.PHONY: peers peers-native peers-sizes peers-mpi
 peers: ## Measure tagwire in turn with its peers, on idle cores (DEVICES, ROUNDS)
 	$(MAKE) peers-native
+	$(MAKE) peers-sizes
 	$(MAKE) peers-mpi
 peers-native: command ## ... only `tagwire bench`, against ucx_perftest and the bare machine
 	tests/need apt gcc iproute2 python3
 	tests/peers/native.py $(DEVICES) --rounds $(ROUNDS)
+peers-sizes: command ## ... only bandwidth, from 1 byte to 64 MiB; the plots go to target/peers
+	tests/need apt gcc iproute2 python3
+	for device in $(DEVICES); do echo "$$device:"; \
+	    tests/peers/sizes.py $$device --rounds $(if $(SHORT),1,3) --plot "$(TARGET_DIR)/peers/$$device.svg" || exit; \
+	done
 peers-mpi: ## ... only the MPI program, over tagwire and over the other transports
 	tests/need apt gcc iproute2 python3
 	$(MAKE) install PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
