@@ -89,7 +89,8 @@ impl<A: ConfigurationAccess> Pci<A> {
 
     fn enable(&mut self, card: DeviceFunction, wanted: Command) {
         let (_, command) = self.root.get_status_command(card);
-        self.root.set_command(card, command | wanted);
+        // We poll, and the image has no handler for these cards.
+        (self.root).set_command(card, command | wanted | Command::INTERRUPT_DISABLE);
     }
 }
 
