@@ -22,7 +22,8 @@ impl System for Linux {
 
     const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 
-    /// Sharing memory takes one kernel, one set of abstract socket names, and one user.
+    /// Sharing memory takes one kernel and one set of abstract socket names. It takes one user
+    /// too, but namespaces number users as they like, so only a connected socket can tell.
     fn host() -> u32 {
         let identity = || -> io::Result<Vec<u8>> {
             let mut identity = fs::read("/proc/sys/kernel/random/boot_id")?;
@@ -31,8 +32,6 @@ impl System for Linux {
                     .ino()
                     .to_le_bytes(),
             );
-            // SAFETY: `geteuid` has no requirements.
-            identity.extend(unsafe { libc::geteuid() }.to_le_bytes());
             Ok(identity)
         };
         identity().map_or(0, |identity| {
