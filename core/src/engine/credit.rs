@@ -2,7 +2,8 @@
 //!
 //! The receiver lends each peer a window out of its budget. An eager message spends from it, and
 //! what it cost flows back once a receive has taken it. A sender that runs short asks; the window
-//! then grows, if the budget allows. If it does not, the sender sends envelopes only.
+//! then grows, if the budget allows. If it does not, the sender sends envelopes only, and goes on
+//! asking: what other peers free does not flow to it unasked.
 
 /// The payload that fits in the record of an unexpected message.
 pub(super) const SHORT_PAYLOAD: usize = 32;
@@ -31,7 +32,6 @@ pub(super) struct Allowance {
 /// What to do with a message that could go eagerly.
 pub(super) enum Verdict {
     Spend,
-    Ask,
     Wait,
     EnvelopeOnly,
 }
@@ -43,16 +43,14 @@ impl Allowance {
         answered: false,
     };
 
-    pub fn judge(&mut self, cost: u64) -> Verdict {
-        match () {
-            () if self.left >= cost => Verdict::Spend,
-            () if self.asked => Verdict::Wait,
+    /// Also says whether to send an `Ask` now.
+    pub fn judge(&mut self, cost: u64) -> (Verdict, bool) {
+        let verdict = match () {
+            () if self.left >= cost => return (Verdict::Spend, false),
             () if self.answered => Verdict::EnvelopeOnly,
-            () => {
-                self.asked = true;
-                Verdict::Ask
-            }
-        }
+            () => Verdict::Wait,
+        };
+        (verdict, !core::mem::replace(&mut self.asked, true))
     }
 
     /// `in_vain` says that the receiver could not meet the need that it was asked about.

@@ -160,20 +160,20 @@ impl State {
         }
         self.need_connection(peer)?;
         let connection = &mut self.peers[peer];
+        let mut answer = Inject::Busy;
         if connection.is_clear() {
-            match connection.allowance.judge(cost(len)) {
-                Verdict::EnvelopeOnly => return Ok(Inject::NoCredit),
-                Verdict::Spend | Verdict::Wait => return Ok(Inject::Busy),
-                Verdict::Ask => self.reply(
-                    peer,
-                    Ask {
-                        need: cost(len).into(),
-                    },
-                ),
+            let (verdict, must_ask) = connection.allowance.judge(cost(len));
+            if matches!(verdict, Verdict::EnvelopeOnly) {
+                answer = Inject::NoCredit;
             }
+            if !must_ask {
+                return Ok(answer);
+            }
+            let need = cost(len).into();
+            self.reply(peer, Ask { need });
         }
         self.serve(devices);
-        Ok(Inject::Busy)
+        Ok(answer)
     }
 
     /// Records an outgoing operation and, unless it is held, starts it.

@@ -161,16 +161,18 @@ impl State {
         let cost = cost(op.buffers.len());
         let eager =
             op.buffers.len() <= connection.limits.eager && !op.post.flags.contains(Flags::SYNC);
-        let eager = eager
-            && match connection.allowance.judge(cost) {
-                Verdict::Spend => true,
-                Verdict::EnvelopeOnly => false,
-                Verdict::Wait => return false,
-                Verdict::Ask => {
-                    connection.outbox.frame(Ask { need: cost.into() });
-                    return false;
-                }
-            };
+        let (verdict, must_ask) = match eager {
+            true => connection.allowance.judge(cost),
+            false => (Verdict::EnvelopeOnly, false),
+        };
+        if must_ask {
+            connection.outbox.frame(Ask { need: cost.into() });
+        }
+        let eager = match verdict {
+            Verdict::Spend => true,
+            Verdict::EnvelopeOnly => false,
+            Verdict::Wait => return false,
+        };
         connection.waiting.unlink(&mut self.ops.slab, index);
         connection.in_flight.sends += 1;
         if !eager {
