@@ -55,7 +55,7 @@ impl ErrorKind {
             Self::Invalid => "invalid argument",
             Self::Unsupported => "not supported",
             Self::Busy => "no room now: make progress and try again",
-            Self::OutOfMemory => "out of memory",
+            Self::OutOfMemory => "out of memory, or of address space (ulimit -v)",
             Self::Exhausted => "a limit was reached",
             Self::Truncated => "the message is longer than the buffer",
             Self::Cancelled => "the operation was cancelled",

@@ -38,15 +38,30 @@ pub enum Refusal {
     Crossed,
     /// The callee is closing.
     Closing,
-    /// The callee lacks memory or descriptors.
+    /// The callee lacks descriptors, or whatever else its system limits links by.
     Exhausted,
     /// The two devices cannot agree on sizes.
     Sizes,
+    /// The callee could not allocate.
+    OutOfMemory,
+    /// The callee's budget for shared memory is used up.
+    NoRing,
+}
+
+/// What to tell a caller for whom this went wrong.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Protocol => Self::Sizes,
+            ErrorKind::OutOfMemory => Self::OutOfMemory,
+            _ => Self::Exhausted,
+        }
+    }
 }
 
 impl Refusal {
     fn explain(code: u8, version: u16) -> Error {
-        const ALL: [Refusal; 7] = {
+        const ALL: [Refusal; 9] = {
             use Refusal::*;
             [
                 Version,
@@ -56,6 +71,8 @@ impl Refusal {
                 Closing,
                 Exhausted,
                 Sizes,
+                OutOfMemory,
+                NoRing,
             ]
         };
         let refused = |why| Error::new(ErrorKind::Refused, why);
@@ -73,8 +90,10 @@ impl Refusal {
             Some(Self::Crossed) => ErrorKind::Crossed.into(),
             Some(Self::Closing) => Error::new(ErrorKind::Closed, "the peer is closing"),
             Some(Self::Exhausted) => {
-                refused("the peer is out of memory or descriptors (ulimit -n)")
+                refused("the peer has reached a limit on links, such as descriptors (ulimit -n)")
             }
+            Some(Self::OutOfMemory) => refused("the peer is out of memory (see its ulimit -v)"),
+            Some(Self::NoRing) => refused("the peer's rings have used up its TAGWIRE_SHM_MEMORY"),
             Some(Self::Sizes) => refused("the peer's device uses sizes that ours cannot"),
             None => error!(Refused, "the peer refused, for unknown reason {code}"),
         }

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::connection::Phase;
+use super::connection::{Connection, Phase};
 use super::op::Stage;
 use super::{Engine, State};
 use crate::config::{CLOSE_TIMEOUT, LONGEST_CLOSE};
@@ -57,17 +57,12 @@ impl<F: Device> Engine<F> {
 
     /// Whether no operation is pending, and every link could end without losing a byte.
     pub fn is_settled(&mut self) -> bool {
-        let drained = |connection: &super::connection::Connection| {
+        let drained = |connection: &Connection| {
             let path = connection.path;
             connection.phase != Phase::Open
                 || (connection.outbox.is_empty() && self.devices.at(path.device).drained(path.link))
         };
-        self.state
-            .ops
-            .slab
-            .iter()
-            .all(|(_, op)| op.stage == Stage::Done)
-            && self.state.peers.iter().all(drained)
+        !self.state.has_pending() && self.state.peers.iter().all(drained)
     }
 
     /// Closes at once. Every pending operation fails, and can still be read from its queue.
@@ -99,17 +94,29 @@ impl State {
         self.reject_unmatched();
     }
 
-    /// Lets the peer tell a close from a death, if the link has room between two frames.
+    /// Whether any operation has yet to end. The search goes on from where it last found one, as a
+    /// close asks after every poll.
+    fn has_pending(&mut self) -> bool {
+        let (slab, start) = (&self.ops.slab, self.last_pending);
+        let is_pending = |index: &u32| slab.get(*index).is_some_and(|op| op.stage != Stage::Done);
+        let found = (start..slab.bound()).chain(0..start).find(is_pending);
+        self.last_pending = found.unwrap_or(0);
+        found.is_some()
+    }
+
     pub(super) fn say_goodbye(&mut self, peer: Peer, devices: &mut dyn DeviceList) {
-        if let Some(connection) = self
-            .peers
-            .get(peer)
-            .filter(|to| to.phase == Phase::Open && to.outbox.is_empty())
-        {
-            let path = connection.path;
-            devices
-                .at(path.device)
-                .send(path.link, Goodbye {}.header().as_bytes(), &[]);
+        if let Some(connection) = self.peers.get(peer).filter(|to| to.phase == Phase::Open) {
+            connection.say_goodbye(ErrorKind::Closed, devices);
+        }
+    }
+}
+
+impl Connection {
+    /// Lets the peer tell why the link ends, if that has room between two frames.
+    pub(super) fn say_goodbye(&self, why: ErrorKind, devices: &mut dyn DeviceList) {
+        if self.has_link && self.outbox.is_empty() {
+            let goodbye = Goodbye::new(why).header();
+            (devices.at(self.path.device)).send(self.path.link, goodbye.as_bytes(), &[]);
         }
     }
 }

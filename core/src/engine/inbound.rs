@@ -11,7 +11,7 @@ use crate::device::{Flow, Link, Sink};
 use crate::handshake::Refusal;
 use crate::memory::{SharedMemory, Span};
 use crate::wire::{Body, Credit, Data, Eager, Finish, Frame, Step, Tiny};
-use crate::{Address, Envelope, Error, ErrorKind, Peer, Result, error};
+use crate::{Address, Envelope, Error, Peer, Result, error};
 
 impl Sink for State {
     fn accept(&mut self, link: Link, remote: &Address) -> Result<Peer, Refusal> {
@@ -240,12 +240,7 @@ impl State {
             Frame::Get(get) => self.on_get(peer, get),
             Frame::Atomic(atomic) => self.on_atomic(peer, atomic)?,
             Frame::Gate(gate) => self.on_gate(peer, gate),
-            Frame::Goodbye(_) => {
-                return Err(Error::new(
-                    ErrorKind::Closed,
-                    "the peer has closed its endpoint",
-                ));
-            }
+            Frame::Goodbye(goodbye) => return Err(goodbye.error()),
         }
         Ok(())
     }

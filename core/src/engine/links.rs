@@ -206,14 +206,9 @@ impl State {
         if remote.id() == self.address.id() {
             return Err(Refusal::WrongEndpoint);
         }
-        let peer = known
-            .map_or_else(|| self.peers.add(remote), Ok)
-            .map_err(|_| Refusal::Exhausted)?;
+        let peer = known.map_or_else(|| self.peers.add(remote), Ok)?;
         match self.peers.get(peer).map(|connection| connection.phase) {
-            None => self
-                .peers
-                .begin(peer, Instant::NEVER)
-                .map_err(|_| Refusal::Exhausted)?,
+            None => self.peers.begin(peer, Instant::NEVER)?,
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
             Some(Phase::Dialing)
                 if remote.id() < self.address.id() && self.peers[peer].abandon_link() => {}
@@ -360,6 +355,11 @@ impl State {
     pub(super) fn reap(&mut self, devices: &mut dyn DeviceList) {
         self.peers.each_doomed(|connection| {
             self.budget.close(&connection.loan);
+            if let Phase::Doomed(why @ (ErrorKind::Exhausted | ErrorKind::OutOfMemory)) =
+                connection.phase
+            {
+                connection.say_goodbye(why, devices);
+            }
             let current = core::mem::take(&mut connection.has_link).then_some(connection.path);
             for path in connection.abandoned.take().into_iter().chain(current) {
                 devices.at(path.device).disconnect(path.link);

@@ -94,6 +94,8 @@ struct State {
     active: Vec<active::Arriving>,
     pause: checkpoint::Pause,
     closing: bool,
+    /// The operation that a close last found pending.
+    last_pending: u32,
 
     address: Address,
     job_key: JobKey,
@@ -238,6 +240,7 @@ impl State {
             active: Vec::new(),
             pause: checkpoint::Pause::default(),
             closing: false,
+            last_pending: 0,
             address: Address::new(id, platform.host(), job_key.secret_of(id), routes),
             job_key,
             domain: config.domain.clone().map_or_else(Domain::new, Ok)?,

@@ -327,13 +327,14 @@ impl State {
 
     /// Tells the senders of unmatched offers that no receive will come.
     pub(super) fn reject_unmatched(&mut self) {
+        let mut claimed = 0..self.claimed.bound();
         loop {
-            let claimed = self.claimed.iter().next().map(|(index, _)| index);
             let unmatched = self
                 .unexpected
                 .first()
                 .and_then(|entry| self.unexpected.remove(entry));
-            let Some(arrival) = unmatched.or_else(|| self.claimed.remove(claimed?)) else {
+            let next_claimed = || claimed.find_map(|index| self.claimed.remove(index));
+            let Some(arrival) = unmatched.or_else(next_claimed) else {
                 return;
             };
             let source = arrival.status.source;

@@ -10,7 +10,7 @@ pub(crate) use framer::{Framer, Step};
 
 use crate::device::Exposure;
 use crate::envelope::Key;
-use crate::{Envelope, ErrorKind};
+use crate::{Envelope, Error, ErrorKind};
 
 /// The length of the longest header.
 const LONGEST: usize = 1 + size_of::<PutOffer>();
@@ -109,8 +109,8 @@ frames! {
     13 => Atomic { access: Access, datatype: u8, operation: u8, fetches: u8, payload: U16 }
     /// The sender's part in a checkpoint.
     14 => Gate { paused: u8, round: U32, seen: U32 }
-    /// The last frame of an endpoint that closes.
-    15 => Goodbye {}
+    /// The last frame of a side that ends the link. `status` says why, as in `Finish`.
+    15 => Goodbye { status: u8 }
 }
 
 /// An [`Envelope`] on the wire.
@@ -197,22 +197,52 @@ const STATUSES: [ErrorKind; 7] = {
     ]
 };
 
+fn status_of(error: Option<ErrorKind>) -> u8 {
+    let code = |kind| {
+        STATUSES
+            .iter()
+            .position(|known| *known == kind)
+            .map_or(u8::MAX, |at| at as u8 + 1)
+    };
+    error.map_or(0, code)
+}
+
+fn error_of(status: u8) -> Option<ErrorKind> {
+    let known = STATUSES.get(usize::from(status.checked_sub(1)?));
+    Some(known.copied().unwrap_or(ErrorKind::Protocol))
+}
+
 impl Finish {
     pub fn new(ticket: u64, error: Option<ErrorKind>) -> Self {
-        let code = |kind| {
-            STATUSES
-                .iter()
-                .position(|known| *known == kind)
-                .map_or(u8::MAX, |at| at as u8 + 1)
-        };
         Self {
             ticket: ticket.into(),
-            status: error.map_or(0, code),
+            status: status_of(error),
         }
     }
 
     pub fn error(&self) -> Option<ErrorKind> {
-        let known = STATUSES.get(usize::from(self.status.checked_sub(1)?));
-        Some(known.copied().unwrap_or(ErrorKind::Protocol))
+        error_of(self.status)
+    }
+}
+
+impl Goodbye {
+    pub fn new(why: ErrorKind) -> Self {
+        Self {
+            status: status_of(Some(why)),
+        }
+    }
+
+    /// What the other side's operations fail with.
+    pub fn error(&self) -> Error {
+        let lost = |why| Error::new(ErrorKind::PeerLost, why);
+        match error_of(self.status) {
+            Some(ErrorKind::OutOfMemory) => {
+                lost("the peer ended the link, as it is out of memory (see its ulimit -v)")
+            }
+            Some(ErrorKind::Exhausted) => {
+                lost("the peer ended the link, as we passed its TAGWIRE_MAX_OPERATIONS")
+            }
+            _ => Error::new(ErrorKind::Closed, "the peer has closed its endpoint"),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use tagwire_core::device::{Link, Peer, Sink};
 use tagwire_core::handshake::{Answer, Greeting, Progress, Refusal};
 use tagwire_core::memory::{SharedMemory, try_box};
-use tagwire_core::{Address, Error, ErrorKind, Result, error};
+use tagwire_core::{Address, Error, Result, error};
 
 use super::channel::{Channel, Inbox, Outbox, Stop, Terms};
 use super::direct::{Cookie, Reach};
@@ -28,17 +28,24 @@ pub struct Call<F: Fabric> {
 }
 
 impl<F: Fabric> Shm<F> {
-    /// A number for a new link, in no state yet.
-    fn new_link(&mut self) -> Result<Link> {
-        let bound = self.links.bound();
+    /// Makes sure that the next `new_link` succeeds. No link is made unless that holds after it,
+    /// so even without memory a call can be picked up and turned down.
+    pub(super) fn reserve_link(&mut self) -> Result<()> {
+        let highest = self.links.len() as Link;
         for set in [
             &mut self.busy,
             &mut self.copying,
             &mut self.full,
             &mut self.unposted,
         ] {
-            set.reserve(bound)?;
+            set.reserve(highest)?;
         }
+        self.links.reserve()
+    }
+
+    /// A number for a new link, in no state yet.
+    fn new_link(&mut self) -> Result<Link> {
+        self.reserve_link()?;
         self.links.insert(State::Ended)
     }
 
@@ -46,8 +53,15 @@ impl<F: Fabric> Shm<F> {
         core::mem::replace(&mut self.links[link], State::Ended)
     }
 
+    /// A system that refuses the ring which the budget allows may still grant the smallest.
     fn new_inbox(&mut self, line: &F::Line) -> Result<Inbox<F>> {
-        let size = self.budget.take()?;
+        self.reserve_link()?;
+        self.inbox_within(Size::MOST, line)
+            .or_else(|_| self.inbox_within(Size::LEAST, line))
+    }
+
+    fn inbox_within(&mut self, most: Size, line: &F::Line) -> Result<Inbox<F>> {
+        let size = self.budget.take(most)?;
         let mut make = || {
             let segment = Segment::new(self.fabric.allocate(size.footprint())?, size)?;
             // SAFETY: the board is used only here.
@@ -289,14 +303,14 @@ impl<F: Fabric> Shm<F> {
     ) -> Result<(Peer, Inbox<F>, Outbox<F>), Refusal> {
         let refuse = |error: Error| {
             log::warn!("shm: turning a peer down: {error}");
-            match error.kind() {
-                ErrorKind::Protocol => Refusal::Sizes,
-                _ => Refusal::Exhausted,
-            }
+            Refusal::from(error)
         };
         let outbox =
             Outbox::new(request.word(), letter.enclosed.map_err(refuse)?).map_err(refuse)?;
-        let inbox = self.new_inbox(line).map_err(refuse)?;
+        let inbox = self.new_inbox(line).map_err(|error| match refuse(error) {
+            _ if self.budget.is_spent() => Refusal::NoRing,
+            refusal => refusal,
+        })?;
         let accepted = sink.accept(link, request.caller());
         let peer = accepted.inspect_err(|_| self.budget.give_back(inbox.segment.size))?;
         Ok((peer, inbox, outbox))

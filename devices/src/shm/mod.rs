@@ -195,6 +195,7 @@ impl<F: Fabric> Device for Shm<F> {
 
     fn start(&mut self, local: &Address) -> Result<()> {
         self.local = *local;
+        self.reserve_link()?;
         self.fabric.listen(local)
     }
 

@@ -109,8 +109,8 @@ impl Budget {
     }
 
     /// Rings halve each time that their number doubles, so each doubling costs the same.
-    pub fn take(&mut self) -> Result<Size> {
-        let share = (self.total / 16 / (self.rings + 1)).min(self.longest);
+    pub fn take(&mut self, most: Size) -> Result<Size> {
+        let share = (self.total / 16 / (self.rings + 1)).min(self.longest.min(most.data()));
         let wanted = Size(share.max(Size::LEAST.data()).ilog2() as u8);
         let fits = |size: &Size| size.footprint() <= self.total - self.used;
         let Some(size) = [wanted, Size::LEAST].into_iter().find(fits) else {
@@ -123,6 +123,10 @@ impl Budget {
         self.used += size.footprint();
         self.rings += 1;
         Ok(size)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.total - self.used < Size::LEAST.footprint()
     }
 
     pub fn give_back(&mut self, size: Size) {

@@ -129,7 +129,7 @@ impl<S: Sockets> Links<S> {
         sink: &mut dyn Sink,
     ) {
         let Ok(link) = self.add(Peer::from_index(0)) else {
-            return arrival.refuse(Refusal::Exhausted);
+            return arrival.refuse(Refusal::OutOfMemory);
         };
         match sink.accept(link, arrival.proof.caller()) {
             Ok(peer) => self.entries[link].peer = peer,

@@ -91,6 +91,8 @@ impl<S: Sockets> Lobby<S> {
             stranger_count: 0,
             last_request: None,
         };
+        // Without a seat, a caller could not be told that memory has run out.
+        lobby.visitors.reserve()?;
         lobby.watch_listeners(sockets)?;
         Ok(lobby)
     }

@@ -80,8 +80,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
             proof: *proof,
             local,
         })
-        .and_then(|request| self.insert(end, from, State::Requested(request)))
-        .map_err(|_| Refusal::Exhausted)?;
+        .and_then(|request| self.insert(end, from, State::Requested(request)))?;
         self.events.push_back(Event::Requested {
             link,
             callee: local.id(),

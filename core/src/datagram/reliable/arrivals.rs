@@ -176,15 +176,10 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
         let links = &mut self.protocol.links;
         // The sink names the peer, but only once nothing else can go wrong.
         let unnamed = Peer::from_index(u32::MAX);
-        let link = links
-            .insert(unnamed, caller)
-            .map_err(|_| Refusal::Exhausted)?;
+        let link = links.insert(unnamed, caller)?;
         let verdict = (links.attach(link, connection))
             .and_then(|()| self.open(link, route, offer, key, false))
-            .map_err(|error| match error.kind() {
-                ErrorKind::Protocol => Refusal::Sizes,
-                _ => Refusal::Exhausted,
-            })
+            .map_err(Refusal::from)
             .and_then(|_| self.sink.accept(link, caller));
         let now = self.now();
         let protocol = &mut *self.protocol;

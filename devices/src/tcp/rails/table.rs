@@ -160,10 +160,7 @@ pub struct Reports<'a, I> {
 impl<I: Inbox<Rail>> Sink for Reports<'_, I> {
     fn accept(&mut self, link: Link, _: &Address) -> Result<Peer, Refusal> {
         let rail = self.arriving.take().ok_or(Refusal::Sizes)?;
-        let index = self
-            .table
-            .attach(rail, |_| Ok(link))
-            .map_err(|_| Refusal::Exhausted)?;
+        let index = self.table.attach(rail, |_| Ok(link))?;
         self.table.connections[index].was_open = true;
         Ok(Peer::from_index(index))
     }
