@@ -49,6 +49,12 @@ macro_rules! device {
 device!(shm: Rig::new("shm"));
 device!(shm_without_single_copy: Rig::new("shm").set("TAGWIRE_SHM_SINGLE_COPY", "off"));
 device!(tcp: Rig::new("tcp"));
+device!(tcp_on_rails: Rig::new("tcp").set("TAGWIRE_RAILS", "127.0.0.1,127.0.0.2,127.0.0.3"));
+device!(udp: Rig::new("udp"));
+device!(udp_lossy_on_rails: Rig::new("udp")
+    .set("TAGWIRE_DROP_PERCENT", "5")
+    .set("TAGWIRE_UDP_MAX_PACKET", "1472")
+    .set("TAGWIRE_RAILS", "127.0.0.1,127.0.0.2"));
 
 #[cfg(target_os = "linux")]
 mod cards;
