@@ -112,3 +112,7 @@ cross-none:
 network: ## Run tcp and udp between network namespaces, through loss, cuts, deaths and checkpoints
 	tests/need apt iproute2 nftables util-linux
 	$(SUITE) network -- --ignored --test-threads=4
+
+.PHONY: launchers
+launchers: ## Start jobs under MPICH's and Open MPI's launchers, and MPICH under `tagwire run`
+	tests/launchers/run
