@@ -1,0 +1,263 @@
+//! Receives and probes.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use tagwire::raw::{OpId, Span};
+use tagwire::{ErrorKind, Filter, Peer};
+
+use super::complete::hand_over;
+use super::request::State;
+use super::{Report, span_of, tag_of, words_of, words_of_short};
+use crate::Endpoint;
+use crate::abi::*;
+use crate::endpoint::Open;
+use crate::error::{Outcome, call, given, invalid};
+
+/// Which messages a call is after.
+struct Wanted {
+    endpoint: &'static Endpoint,
+    source: Option<Peer>,
+    tag: TagWords,
+    selector: TagWords,
+}
+
+impl Wanted {
+    #[inline(always)]
+    fn new(
+        mq: Ep,
+        source: Addr,
+        tag: Option<&TagWords>,
+        selector: Option<&TagWords>,
+    ) -> Outcome<Self> {
+        let endpoint = given(mq, "the queue")?;
+        Ok(Self {
+            endpoint,
+            source: source.map(|from| from.peer_of(endpoint)).transpose()?,
+            tag: *given(tag, "the tag")?,
+            selector: *given(selector, "the tag selector")?,
+        })
+    }
+
+    /// It takes any third word.
+    fn short(mq: Ep, tag: u64, selector: u64) -> Outcome<Self> {
+        let [tag, selector] = [tag, selector].map(words_of_short);
+        Self::new(mq, None, Some(&tag), Some(&selector))
+    }
+
+    #[inline(always)]
+    fn filter(&self) -> Filter {
+        Filter::tagged(tag_of(self.tag)).ignoring(tag_of(self.selector.map(|word| !word)))
+    }
+
+    fn probe<S: Report>(&self, status: Out<S>) -> Outcome {
+        let found = self.endpoint.poll(|open| {
+            let message = unless_closed(open.engine.probe(self.source, self.filter()))?;
+            let Some(message) = message else {
+                return Ok(None);
+            };
+            let user = RequestUser::default();
+            open.describe_message(&user, message).map(|()| Some(user))
+        })?;
+        Ok(found.map_or(PSM2_MQ_NO_COMPLETIONS, |user| {
+            S::give(status, &user);
+            PSM2_OK
+        }))
+    }
+
+    fn claim<S: Report>(&self, out: Out<Req>, status: Out<S>) -> Outcome {
+        let out = given(out, "req")?;
+        let found = self.endpoint.poll(|open| {
+            let request = open.requests.next()?;
+            let claimed = unless_closed(open.engine.claim(self.source, self.filter()))?;
+            let Some((claim, message)) = claimed else {
+                return Ok(None);
+            };
+            open.requests.begin(State::Claimed(claim));
+            open.describe_message(&request.user, message)?;
+            Ok(Some(request))
+        })?;
+        found.inspect(|request| S::give(status, &request.user));
+        Ok(hand_over(found, out))
+    }
+}
+
+/// A source that has closed in good order simply has no message.
+fn unless_closed<T>(found: tagwire::Result<Option<T>>) -> Outcome<Option<T>> {
+    match found {
+        Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
+        found => Ok(found?),
+    }
+}
+
+impl Open {
+    fn describe_message(&mut self, user: &RequestUser, message: tagwire::Status) -> Outcome<()> {
+        let source = self.peers.address(&self.engine, message.source)?;
+        let len = message.len.min(u32::MAX.into()) as u32;
+        user.describe(
+            Some(source),
+            words_of(message.tag),
+            Span::EMPTY,
+            ptr::null_mut(),
+        );
+        user.send_msglen.set(len);
+        user.recv_msglen.set(len);
+        Ok(())
+    }
+
+    /// Completes a new receive if its message was waiting.
+    #[inline(always)]
+    fn complete_if_ended(&mut self, op: OpId) {
+        if let Some(ended) = self.engine.take(op) {
+            self.complete(ended, true);
+        }
+    }
+}
+
+/// Starts to receive the oldest message whose tag equals `tag` in the bits of `selector`.
+///
+/// # Safety
+/// `buffer` has `len` bytes, which are left alone until the request completes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn psm2_mq_irecv2(
+    mq: Ep,
+    source: Addr,
+    tag: Option<&TagWords>,
+    selector: Option<&TagWords>,
+    _flags: u32,
+    buffer: *mut c_void,
+    len: u32,
+    context: *mut c_void,
+    out: Out<Req>,
+) -> Code {
+    call(mq, || {
+        let wanted = Wanted::new(mq, source, tag, selector)?;
+        let (buffer, out) = (span_of(buffer, len)?, given(out, "req")?);
+        wanted.endpoint.with(|open| {
+            let request = open.requests.next()?;
+            let (filter, post) = (wanted.filter(), open.requests.post_for(request));
+            // SAFETY: the caller's promise.
+            let op = unsafe { open.engine.recv(wanted.source, filter, buffer.into(), post) }?;
+            open.requests.begin(State::Receiving(op));
+            request.user.describe(source, wanted.tag, buffer, context);
+            request.user.tagsel.set(PaddedTag(wanted.selector));
+            out.write(Some(request));
+            open.complete_if_ended(op);
+            Ok(PSM2_OK)
+        })
+    })
+}
+
+/// [`psm2_mq_irecv2`] with a 64-bit tag, from any source.
+///
+/// # Safety
+/// As there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn psm2_mq_irecv(
+    mq: Ep,
+    tag: u64,
+    selector: u64,
+    flags: u32,
+    buffer: *mut c_void,
+    len: u32,
+    context: *mut c_void,
+    out: Out<Req>,
+) -> Code {
+    let (tag, selector) = (Some(&words_of_short(tag)), Some(&words_of_short(selector)));
+    // SAFETY: the caller's promise.
+    unsafe { psm2_mq_irecv2(mq, None, tag, selector, flags, buffer, len, context, out) }
+}
+
+/// Starts to receive the message that a matching probe gave `request` for.
+///
+/// # Safety
+/// As for [`psm2_mq_irecv2`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn psm2_mq_imrecv(
+    mq: Ep,
+    _flags: u32,
+    buffer: *mut c_void,
+    len: u32,
+    context: *mut c_void,
+    request: Option<&Req>,
+) -> Code {
+    call(mq, || {
+        let request = given(request.copied().flatten(), "the request")?;
+        let (buffer, user) = (span_of(buffer, len)?, &request.user);
+        request.endpoint().with(|open| {
+            let State::Claimed(claim) = request.state.get() else {
+                return Err(invalid("the request is not from a matching probe"));
+            };
+            let post = open.requests.post_for(request);
+            // SAFETY: the caller's promise.
+            let op = unsafe { open.engine.recv_claimed(claim, buffer.into(), post) }?;
+            request.state.set(State::Receiving(op));
+            user.describe(user.peer.get(), user.tag.get().0, buffer, context);
+            open.complete_if_ended(op);
+            Ok(PSM2_OK)
+        })
+    })
+}
+
+/// Describes the message that such a receive would take.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_mq_iprobe2(
+    mq: Ep,
+    source: Addr,
+    tag: Option<&TagWords>,
+    selector: Option<&TagWords>,
+    status: Out<Status2>,
+) -> Code {
+    call(mq, || Wanted::new(mq, source, tag, selector)?.probe(status))
+}
+
+/// [`psm2_mq_iprobe2`] with a 64-bit tag, from any source.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_mq_iprobe(mq: Ep, tag: u64, selector: u64, status: Out<Status>) -> Code {
+    call(mq, || Wanted::short(mq, tag, selector)?.probe(status))
+}
+
+/// Like [`psm2_mq_iprobe2`], and keeps the message for [`psm2_mq_imrecv`].
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_mq_improbe2(
+    mq: Ep,
+    source: Addr,
+    tag: Option<&TagWords>,
+    selector: Option<&TagWords>,
+    out: Out<Req>,
+    status: Out<Status2>,
+) -> Code {
+    call(mq, || {
+        Wanted::new(mq, source, tag, selector)?.claim(out, status)
+    })
+}
+
+/// [`psm2_mq_improbe2`] with a 64-bit tag, from any source.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_mq_improbe(
+    mq: Ep,
+    tag: u64,
+    selector: u64,
+    out: Out<Req>,
+    status: Out<Status>,
+) -> Code {
+    call(mq, || Wanted::short(mq, tag, selector)?.claim(out, status))
+}
+
+/// Cancels a receive that has not matched. The request must still be tested or waited for.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_mq_cancel(request: Option<&Req>) -> Code {
+    let Some(request) = request.copied().flatten() else {
+        return PSM2_MQ_NO_COMPLETIONS;
+    };
+    call(Some(request.endpoint()), || {
+        request.endpoint().with(|open| match request.state.get() {
+            _ if request.is_send.get() => Err(invalid("a send cannot be cancelled")),
+            State::Receiving(op) if open.engine.cancel(op) => {
+                open.complete_if_ended(op);
+                Ok(PSM2_OK)
+            }
+            _ => Ok(PSM2_MQ_NO_COMPLETIONS),
+        })
+    })
+}

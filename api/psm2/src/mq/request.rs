@@ -1,0 +1,251 @@
+//! Requests, and how the engine's completions reach them.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use tagwire::raw::memory::try_box;
+use tagwire::raw::slab::{List, Slab};
+use tagwire::raw::{ClaimId, Completion, OpId, Post, Queue, Span};
+use tagwire::{ErrorKind, Peer};
+
+use super::statistics::Tally;
+use super::words_of;
+use crate::Endpoint;
+use crate::abi::*;
+use crate::endpoint::Open;
+use crate::error::{Outcome, code_of, tell};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Free,
+    Sending,
+    Receiving(OpId),
+    /// A probe took its message out of matching.
+    Claimed(ClaimId),
+    /// On the list of completed requests.
+    Done,
+    /// Off that list, until the program gives it back.
+    Dequeued,
+}
+
+/// What `psm2_mq_req_t` points to.
+#[repr(C)]
+pub struct Request {
+    pub(super) user: RequestUser,
+    pub(super) state: Cell<State>,
+    pub(super) is_send: Cell<bool>,
+    /// Its index among its endpoint's requests, which is also its operation's context.
+    place: Cell<u32>,
+    endpoint: AtomicPtr<Endpoint>,
+}
+
+// SAFETY: its cells are used under its endpoint's lock, or by the one thread that holds the
+// request while no operation refers to it.
+unsafe impl Sync for Request {}
+
+impl Request {
+    #[inline(always)]
+    pub(super) fn endpoint(&self) -> &'static Endpoint {
+        // SAFETY: it was made from such a reference.
+        unsafe { &*self.endpoint.load(Relaxed) }
+    }
+}
+
+/// The requests of closed endpoints, for others to use.
+static ORPHANS: Mutex<Vec<&'static Request>> = Mutex::new(Vec::new());
+
+/// The requests of one endpoint.
+pub(crate) struct Requests {
+    endpoint: &'static Endpoint,
+    queue: Queue,
+    all: Slab<&'static Request>,
+    /// It has room for all.
+    free: Vec<&'static Request>,
+    done: List,
+    pub(super) tally: Tally,
+}
+
+impl Requests {
+    pub fn new(endpoint: &'static Endpoint, queue: Queue) -> Self {
+        Self {
+            endpoint,
+            queue,
+            all: Slab::default(),
+            free: Vec::new(),
+            done: List::default(),
+            tally: Tally::default(),
+        }
+    }
+
+    /// The request that `begin` will take. It stays free if its operation cannot be posted.
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> Outcome<&'static Request> {
+        self.free.last().copied().map_or_else(|| self.grow(), Ok)
+    }
+
+    #[inline(always)]
+    pub(super) fn begin(&mut self, state: State) {
+        if let Some(request) = self.free.pop() {
+            request.is_send.set(state == State::Sending);
+            request.state.set(state);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Outcome<&'static Request> {
+        (self.free.try_reserve(self.all.len() + 1)).map_err(tagwire::Error::from)?;
+        self.all.reserve()?;
+        let endpoint = std::ptr::from_ref(self.endpoint).cast_mut();
+        let orphan = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let request = match orphan {
+            Some(request) => request,
+            None => Box::leak(try_box(Request {
+                user: RequestUser::default(),
+                state: Cell::new(State::Free),
+                is_send: Cell::new(false),
+                place: Cell::new(0),
+                endpoint: AtomicPtr::default(),
+            })?),
+        };
+        request.endpoint.store(endpoint, Relaxed);
+        request.state.set(State::Free);
+        request.place.set(self.all.insert(request)?);
+        self.free.push(request);
+        Ok(request)
+    }
+
+    /// What the operation of `request` is posted with.
+    #[inline(always)]
+    pub(super) fn post_for(&self, request: &Request) -> Post {
+        Post {
+            context: request.place.get().into(),
+            queue: self.queue,
+            ..Post::default()
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn list_as_done(&mut self, request: &Request) {
+        request.state.set(State::Done);
+        self.done.push(&mut self.all, request.place.get());
+    }
+
+    #[inline(always)]
+    pub(super) fn oldest_done(&self) -> Req {
+        self.done.first().map(|place| self.all[place])
+    }
+
+    /// Takes a request off the list of completed ones, if it is there.
+    #[inline(always)]
+    pub(super) fn dequeue(&mut self, request: &Request) {
+        if request.state.get() == State::Done {
+            self.done.unlink(&mut self.all, request.place.get());
+            request.state.set(State::Dequeued);
+        }
+    }
+
+    /// Frees a request if it has completed, and returns whether it had.
+    #[inline(always)]
+    pub(super) fn release(&mut self, request: &'static Request) -> bool {
+        self.dequeue(request);
+        let completed = request.state.get() == State::Dequeued;
+        if completed {
+            request.state.set(State::Free);
+            self.free.push(request);
+        }
+        completed
+    }
+
+    /// The peers that sends are pending to.
+    pub fn destinations(&self) -> HashSet<Peer> {
+        let requests = self.all.iter().map(|(_, request)| request);
+        let sending = requests.filter(|request| request.state.get() == State::Sending);
+        let addresses = sending.filter_map(|request| request.user.peer.get());
+        addresses.map(|address| address.peer).collect()
+    }
+}
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        let mut orphans = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner);
+        if orphans.try_reserve(self.all.len()).is_ok() {
+            orphans.extend(self.all.iter().map(|(_, request)| *request));
+        }
+    }
+}
+
+impl Open {
+    /// Completes the requests whose operations have ended, and returns whether there were any.
+    #[inline(always)]
+    pub(crate) fn collect(&mut self) -> bool {
+        let mut any = false;
+        while let Some(completion) = self.engine.pop(self.requests.queue) {
+            self.complete(completion, false);
+            any = true;
+        }
+        any
+    }
+
+    /// `was_waiting` says that the message was here before its receive.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, completion: Completion, was_waiting: bool) {
+        let request = self.requests.all[completion.context as u32];
+        let user = &request.user;
+        match completion.error {
+            None if request.is_send.get() => {}
+            None | Some(ErrorKind::Truncated) => {
+                let source = completion
+                    .peer
+                    .map(|peer| self.peers.address(&self.engine, peer));
+                let source = source.and_then(Result::ok);
+                user.peer.set(source);
+                user.tag.set(PaddedTag(words_of(completion.tag)));
+                user.send_msglen
+                    .set(completion.len.min(u32::MAX.into()) as u32);
+                user.recv_msglen.set(completion.stored as u32);
+                user.error_code.set(match (source, completion.error) {
+                    (None, _) => PSM2_NO_MEMORY,
+                    (_, Some(_)) => PSM2_MQ_TRUNCATION,
+                    (_, None) => PSM2_OK,
+                });
+                (self.requests.tally).received(source, completion.stored, was_waiting);
+            }
+            // As in the real library, it looks like a success that filled the buffer.
+            Some(ErrorKind::Cancelled) => {}
+            Some(kind) => self.fail(user, kind, completion.peer),
+        }
+        self.requests.list_as_done(request);
+    }
+
+    /// A status has no room for the cause, so the user is told, once for each peer.
+    #[cold]
+    fn fail(&self, user: &RequestUser, kind: ErrorKind, peer: Option<Peer>) {
+        user.error_code.set(code_of(kind));
+        user.recv_msglen.set(0);
+        if let Some(address) = peer.and_then(|peer| self.peers.known(peer))
+            && let Err(cause) = self.engine.is_connected(address.peer)
+            && cause.kind() != ErrorKind::Closed
+            && !address.mourned.swap(true, Relaxed)
+        {
+            tell(format_args!("lost {}: {cause}", address.name()));
+        }
+    }
+}
+
+impl RequestUser {
+    /// Notes what was asked for. Until it completes, it counts as a success of the full length.
+    #[inline(always)]
+    pub(super) fn describe(&self, peer: Addr, tag: TagWords, buffer: Span, context: *mut c_void) {
+        self.peer.set(peer);
+        self.tag.set(PaddedTag(tag));
+        self.buf.set(buffer.start);
+        self.buf_len.set(buffer.len as u32);
+        self.error_code.set(PSM2_OK);
+        self.recv_msglen.set(buffer.len as u32);
+        self.send_msglen.set(0);
+        self.context.set(context);
+    }
+}

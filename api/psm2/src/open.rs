@@ -1,0 +1,146 @@
+//! Opening, listing and closing endpoints.
+
+use std::ffi::{c_char, c_int};
+use std::time::Duration;
+use std::{env, ptr};
+
+use tagwire::raw::affinity;
+use tagwire::{ErrorKind, JobKey};
+
+use crate::abi::*;
+use crate::endpoint::{closed, timeout_of};
+use crate::epaddr::Way;
+use crate::error::{Failure, Outcome, call, code_of, given, invalid, tell};
+use crate::library::{initialized, library};
+use crate::settings::{self, DEFAULTS};
+use crate::{Endpoint, epid};
+
+const SHORTEST_CLOSE: Duration = Duration::from_secs(1);
+
+/// The options that choose nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_ep_open_opts_get_defaults(options: Out<OpenOptions>) -> Code {
+    call(None, || {
+        drop(initialized()?);
+        given(options, "opts")?.write(DEFAULTS);
+        Ok(PSM2_OK)
+    })
+}
+
+/// Opens an endpoint, of which a process may have any number.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_ep_open(
+    key: Option<&Uuid>,
+    options: Option<&OpenOptions>,
+    ep: Out<Ep>,
+    id: Out<u64>,
+) -> Code {
+    call(None, || {
+        drop(initialized()?);
+        let (key, ep, id) = (
+            *given(key, "the job key")?,
+            given(ep, "ep")?,
+            given(id, "epid")?,
+        );
+        let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into());
+        let choices = settings::choose(options.unwrap_or(&DEFAULTS), &variable)?;
+        let engine = (choices.options.clone().job_key(JobKey(key)))
+            .choose_id(epid::choose)
+            .open_engine()
+            .map_err(cannot_open)?;
+        let needs_route = |name: &&str| Way::of(name) == Way::Network && *name != "ivshmem";
+        let network = engine.devices().find(needs_route);
+        if let Some(device) = network.filter(|_| !epid::has_route(engine.address().id())) {
+            tell(format_args!(
+                "warning: other hosts cannot connect over {device}: an endpoint id has room only \
+                 for a LID or an IPv4 address (see TAGWIRE_INTERFACES)"
+            ));
+        }
+        if choices.receive_thread {
+            library().start_receive_thread()?;
+        }
+        if let Some(turn) = choices.cpu_turn {
+            pin(turn)?;
+        }
+        let endpoint = Endpoint::new(engine, key, &choices)?;
+        library().endpoints.push(endpoint);
+        ep.write(Some(endpoint));
+        id.write(endpoint.id);
+        Ok(PSM2_OK)
+    })
+}
+
+fn cannot_open(error: tagwire::Error) -> Box<Failure> {
+    let code = match error.kind() {
+        ErrorKind::Unsupported => PSM2_EP_NO_DEVICE,
+        ErrorKind::Unreachable => PSM2_EP_NO_NETWORK,
+        ErrorKind::Exhausted => PSM2_EP_NO_PORTS_AVAIL,
+        kind @ (ErrorKind::Invalid | ErrorKind::OutOfMemory) => code_of(kind),
+        _ => PSM2_EP_DEVICE_FAILURE,
+    };
+    Failure::news(code, format_args!("cannot open an endpoint: {error}"))
+}
+
+fn pin(turn: usize) -> Outcome<()> {
+    let pinned = affinity::allowed_cpus().and_then(|cpus| {
+        let cpu = cpus.get(turn % cpus.len().max(1));
+        affinity::pin_this_thread(cpu.copied().as_slice())
+    });
+    pinned.map_err(|cause| Failure::news(PSM2_NO_AFFINITY, format!("cannot pin a thread: {cause}")))
+}
+
+/// Closes an endpoint, even if that cuts sends short, which the result then says.
+#[unsafe(no_mangle)]
+pub extern "C" fn psm2_ep_close(ep: Ep, mode: c_int, timeout: i64) -> Code {
+    call(None, || {
+        let endpoint = ep.ok_or_else(closed)?;
+        let mut open = endpoint.take()?;
+        (library().endpoints).retain(|other| !ptr::eq(*other, endpoint));
+        if mode == PSM2_EP_CLOSE_FORCE {
+            return Ok(PSM2_OK);
+        }
+        // The engine caps it.
+        let timeout = (open.close_timeout.or(timeout_of(timeout)))
+            .filter(|timeout| !timeout.is_zero())
+            .map_or(Duration::MAX, |timeout| timeout.max(SHORTEST_CLOSE));
+        let closed = open.engine.close(Some(timeout));
+        Ok(closed.map_or(PSM2_EP_CLOSE_TIMEOUT, |()| PSM2_OK))
+    })
+}
+
+/// Describes the open endpoints, oldest first.
+///
+/// # Safety
+/// `infos` has room for `count` items.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn psm2_ep_query(
+    count: Option<&mut c_int>,
+    infos: *mut EndpointInfo,
+) -> Code {
+    call(None, || {
+        let (library, count) = (initialized()?, given(count, "the count")?);
+        if *count < 1 || infos.is_null() {
+            return Err(invalid("psm2_ep_query needs room for an endpoint"));
+        }
+        if library.endpoints.is_empty() {
+            return Err(closed());
+        }
+        let listed = library.endpoints.iter().take(*count as usize);
+        *count = listed.len() as c_int;
+        for (at, endpoint) in listed.enumerate() {
+            let mut text = [0; 64];
+            let key = uuid::Uuid::from_bytes(endpoint.key);
+            key.hyphenated().encode_lower(&mut text);
+            let info = EndpointInfo {
+                ep: Some(endpoint),
+                epid: endpoint.id,
+                uuid: endpoint.key,
+                jkey: 0,
+                uuid_str: text.map(|byte| byte as c_char),
+            };
+            // SAFETY: the caller's promise.
+            unsafe { infos.add(at).write(info) };
+        }
+        Ok(PSM2_OK)
+    })
+}
