@@ -4,6 +4,8 @@ mod bench;
 mod env;
 mod info;
 mod output;
+#[cfg(target_os = "linux")]
+mod psm2;
 mod run;
 
 use std::process::ExitCode;
@@ -22,6 +24,9 @@ enum Command {
     Bench(bench::Arguments),
     /// Print the shell settings that make MPI run on tagwire
     Env(env::Arguments),
+    /// Run a command with tagwire in place of libpsm2
+    #[cfg(target_os = "linux")]
+    Psm2(psm2::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +35,8 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
         Command::Env(arguments) => env::main(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Psm2(arguments) => psm2::main(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         output::complain(error);
