@@ -8,10 +8,10 @@ RELEASE := $(TARGET_DIR)/release
 export SHORT
 
 .PHONY: all
-all: command provider ## Build everything that `install` installs
+all: command provider psm2 ## Build everything that `install` installs
 
 .PHONY: install
-install: install-command install-provider ## Install under PREFIX (and DESTDIR)
+install: install-command install-provider install-psm2 ## Install under PREFIX (and DESTDIR)
 
 .PHONY: help
 help: ## List these targets
@@ -28,6 +28,17 @@ provider:
 	$(CARGO) build --release --locked -p tagwire-ofi
 install-provider: provider
 	install -D -m 755 "$(RELEASE)/libtagwire_fi.so" "$(DESTDIR)$(PREFIX)/lib/libfabric/libtagwire-fi.so"
+
+# Only the C linker gives the symbols their version. A thread of ours may outlive a dlclose.
+.PHONY: psm2 install-psm2
+psm2:
+	$(CARGO) build --release --locked -p tagwire-psm2
+	$(CC) $(LDFLAGS) -shared -o "$(RELEASE)/libpsm2.so.2" -Wl,-soname,libpsm2.so.2 \
+	    -Wl,--version-script=api/psm2/libpsm2.map,-Bsymbolic-functions,--gc-sections,--strip-debug \
+	    -Wl,-z,defs,-z,nodelete,-z,relro,-z,now \
+	    -Wl,--whole-archive "$(RELEASE)/libtagwire_psm2.a" -Wl,--no-whole-archive -pthread -ldl -lm
+install-psm2: psm2
+	install -D -m 755 "$(RELEASE)/libpsm2.so.2" "$(DESTDIR)$(PREFIX)/lib/tagwire/libpsm2.so.2"
 
 .PHONY: test
 test: ## Run the tests that need only Rust
@@ -48,11 +59,12 @@ lint: ## Check the format, lints and documentation of all Rust, shell and Python
 
 DEVICES ?= shm tcp udp
 ROUNDS ?= $(if $(SHORT),1,7)
-.PHONY: peers peers-native peers-sizes peers-mpi
+.PHONY: peers peers-native peers-sizes peers-mpi peers-psm2
 peers: ## Measure tagwire in turn with its peers, on idle cores (DEVICES, ROUNDS)
 	$(MAKE) peers-native
 	$(MAKE) peers-sizes
 	$(MAKE) peers-mpi
+	$(MAKE) peers-psm2
 peers-native: command ## ... only `tagwire bench`, against ucx_perftest and the bare machine
 	tests/need apt gcc iproute2 python3
 	tests/peers/native.py $(DEVICES) --rounds $(ROUNDS)
@@ -67,9 +79,13 @@ peers-mpi: ## ... only the MPI program, over tagwire and over the other transpor
 	for device in $(DEVICES); do echo "$$device:"; \
 	    tests/peers/mpi.py $$device --rounds $(ROUNDS) --provider-dir "$(TARGET_DIR)/peers/prefix/lib/libfabric" || exit; \
 	done
+peers-psm2: ## ... only the MPI program over PSM2, on the real libpsm2 and on ours
+	tests/need apt gcc iproute2 python3 libpsm2-2 libopenmpi-dev
+	$(MAKE) install-command install-psm2 PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
+	tests/peers/psm2.py "$(TARGET_DIR)/peers/prefix" --rounds $(ROUNDS)
 
 .PHONY: clients
-clients: ## Run unmodified MPI and libfabric programs on tagwire (DEVICES, ONLY)
+clients: ## Run unmodified MPI, libfabric and PSM2 programs on tagwire (DEVICES, ONLY)
 
 CLIENTS_PREFIX := $(TARGET_DIR)/clients/prefix
 .PHONY: clients-ofi
@@ -77,6 +93,12 @@ clients: clients-ofi
 clients-ofi:
 	$(MAKE) install-command install-provider PREFIX="$(CLIENTS_PREFIX)" DESTDIR=
 	DEVICES="$(DEVICES)" tests/clients/ofi "$(CLIENTS_PREFIX)"
+
+.PHONY: clients-psm2
+clients: clients-psm2
+clients-psm2:
+	$(MAKE) install-command install-psm2 PREFIX="$(CLIENTS_PREFIX)" DESTDIR=
+	DEVICES="$(DEVICES)" tests/clients/psm2 "$(CLIENTS_PREFIX)"
 
 .PHONY: cards
 cards: ## Check the card drivers on their models, against the vendors' headers and libraries

@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 import rig
 
+# By name: a command and its variables.
+Runs = dict[str, tuple[rig.Words, dict[str, str]]]
+
 
 class Sample(NamedTuple):
     run: str
@@ -99,6 +102,28 @@ def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
     return row
 
 
+def compare(runs: Runs, rounds: int, as_json: bool) -> None:
+    """Prints each run's figures, and the lead of the one called tagwire over the best other."""
+    rig.confine()
+    samples = [
+        sample
+        for _ in range(rounds)
+        for run, (command, settings) in runs.items()
+        for sample in measure(run, command, settings)
+    ]
+
+    table = {}
+    for figure in dict.fromkeys(sample.figure for sample in samples):
+        row = table[figure] = medians_at_like_hop([s for s in samples if s.figure == figure])
+        if "tagwire" in runs:
+            unit, peers = figure.split()[1], runs.keys() - {"tagwire"}
+            row["lead"] = min(rig.lead(unit, row["tagwire"], row[peer]) for peer in peers)
+    if as_json:
+        print(json.dumps(table))
+    else:
+        rig.print_table([{"figure": figure, **row} for figure, row in table.items()])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=PEERS)
@@ -117,24 +142,8 @@ def main() -> None:
             TAGWIRE_DEVICES=f"self,{args.device}",
         )
     commands = {mpi: prepare(mpi) for mpi in {mpi for mpi, _ in runs.values()}}
-    rig.confine()
-    samples = [
-        sample
-        for _ in range(args.rounds)
-        for run, (mpi, settings) in runs.items()
-        for sample in measure(run, commands[mpi], settings)
-    ]
-
-    table = {}
-    for figure in dict.fromkeys(sample.figure for sample in samples):
-        row = table[figure] = medians_at_like_hop([s for s in samples if s.figure == figure])
-        if args.provider_dir:
-            unit, peers = figure.split()[1], PEERS[args.device]
-            row["lead"] = min(rig.lead(unit, row["tagwire"], row[peer]) for peer in peers)
-    if args.json:
-        print(json.dumps(table))
-    else:
-        rig.print_table([{"figure": figure, **row} for figure, row in table.items()])
+    jobs = {run: (commands[mpi], settings) for run, (mpi, settings) in runs.items()}
+    compare(jobs, args.rounds, args.json)
 
 
 if __name__ == "__main__":
