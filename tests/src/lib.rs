@@ -1,6 +1,8 @@
 //! What the test suites share.
 
 pub mod c_header;
+#[cfg(target_os = "linux")]
+pub mod illumos;
 mod pattern;
 pub mod station;
 pub mod threads;

@@ -7,7 +7,7 @@ use tagwire_os_linux as os;
 
 use crate::catalog::{DeviceInfo, Opener};
 
-pub use os::{LinuxPlatform as HostPlatform, affinity};
+pub use os::{Linux as System, LinuxPlatform as HostPlatform, affinity};
 
 /// The device that an endpoint calls without indirection.
 pub type Primary = os::shm::Shm;

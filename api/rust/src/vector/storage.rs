@@ -41,7 +41,7 @@ impl Storage {
                 .saturating_mul(size_of::<Slot>())
                 .saturating_add(size_of::<Header>())
         };
-        let memory = named_memory(&format!("vector-1/{name}"), capacity.map(bytes))?;
+        let memory = named::open::<System>(&format!("vector-1/{name}"), capacity.map(bytes))?;
         if memory.span().len < size_of::<Header>() {
             return Err(error!(Invalid, "{name:?} is not an address vector"));
         }
@@ -102,17 +102,4 @@ impl Storage {
             )
         })
     }
-}
-
-#[cfg(target_os = "linux")]
-fn named_memory(name: &str, create: Option<usize>) -> Result<Box<dyn SharedMemory>> {
-    tagwire_os_posix::shm::named::open::<tagwire_os_linux::Linux>(name, create)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn named_memory(_name: &str, _create: Option<usize>) -> Result<Box<dyn SharedMemory>> {
-    Err(error!(
-        Unsupported,
-        "only Linux can share an address vector"
-    ))
 }

@@ -49,7 +49,6 @@ fn finding_follows_every_change() {
     assert_eq!(vector.find(&twice), Ok(None));
 }
 
-#[cfg(target_os = "linux")]
 mod shared {
     use std::io::{BufRead, BufReader, Read};
     use std::process::{Command, Stdio};
