@@ -6,10 +6,23 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(not(target_os = "illumos"))]
+use libc::ppoll;
 use tagwire_core::{Descriptor, ErrorKind, Instant, Platform, Result, error};
 
 use crate::errno::{OrExplain, check, retry};
 use crate::readiness::{Interest, PollSet, Readiness, pollfd};
+
+// illumos has it too, but the `libc` crate does not say so.
+#[cfg(target_os = "illumos")]
+unsafe extern "C" {
+    fn ppoll(
+        members: *mut libc::pollfd,
+        len: libc::nfds_t,
+        timeout: *const libc::timespec,
+        signals: *const libc::sigset_t,
+    ) -> libc::c_int;
+}
 
 /// A device has one descriptor, so this is a limit on devices.
 const MAX_WATCHED: usize = 31;
@@ -153,8 +166,7 @@ impl<S: System> Platform for Host<S> {
             tv_nsec: left.subsec_nanos() as _,
         };
         // SAFETY: `members` holds `len` entries. A signal only ends the sleep early.
-        let ready =
-            unsafe { libc::ppoll(members.as_mut_ptr(), len as _, &timeout, std::ptr::null()) };
+        let ready = unsafe { ppoll(members.as_mut_ptr(), len as _, &timeout, std::ptr::null()) };
         if check(ready).is_ok() && members[0].revents != 0 {
             let mut wakes = [0; 512];
             while retry(|| (&self.woken).read(&mut wakes)).is_ok_and(|len| len == wakes.len()) {}

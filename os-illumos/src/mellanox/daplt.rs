@@ -181,8 +181,10 @@ impl<C: Calls> Registrar for Daplt<C> {
     }
 
     fn deregister(&mut self, registration: Registration) {
-        self.file
-            .control_or_warn(abi::Deregister(registration.handle));
+        if !self.card.is_inherited() {
+            self.file
+                .control_or_warn(abi::Deregister(registration.handle));
+        }
     }
 
     fn largest_request(&self) -> usize {

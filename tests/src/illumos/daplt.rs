@@ -239,8 +239,9 @@ impl Kernel {
         let Some(memory) = memory else {
             return [0, 0];
         };
+        let is_shared = kind == 0x77 && self.machine.one_record_page;
         let place = [
-            (self.new_number() << 8 | kind) * PAGE as u64,
+            (if is_shared { 0 } else { self.new_number() } << 8 | kind) * PAGE as u64,
             memory.size() as u64,
         ];
         self.offers.insert(place[0], (memory, kind != 0x77));

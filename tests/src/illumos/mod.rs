@@ -55,6 +55,8 @@ pub struct Machine {
     pub process: Process,
     /// Whether peers leave disconnections unanswered.
     pub silent_peers: bool,
+    /// Whether all doorbell records are said to lie in one page. The card then misses most.
+    pub one_record_page: bool,
 }
 
 /// How a call fails.
@@ -81,10 +83,10 @@ enum Node {
 pub struct Kernel {
     /// What the host is like.
     pub machine: Machine,
-    /// The name of every call so far that could fail.
-    pub calls: Vec<String>,
-    /// The place in `calls` of one that is to fail, and how.
-    pub fault: Option<(usize, Fault)>,
+    /// How often each call that could fail was made, by its name.
+    pub calls: BTreeMap<String, usize>,
+    /// The name of a call that is to fail, after how many like it, and how. Failing clears it.
+    pub fault: Option<(String, usize, Fault)>,
     /// The partition key and IP address of the last adapter.
     pub last_adapter: Option<(u32, [u8; 16])>,
     /// What was left for the closing of a `daplt` descriptor to free.
@@ -143,10 +145,11 @@ impl StandIn {
                 is_narrow: false,
             },
             silent_peers: false,
+            one_record_page: false,
         };
         Self(Arc::new(Mutex::new(Kernel {
             machine,
-            calls: Vec::new(),
+            calls: BTreeMap::new(),
             fault: None,
             last_adapter: None,
             abandoned: Vec::new(),
@@ -209,12 +212,11 @@ impl Kernel {
     }
 
     fn record(&mut self, name: String) -> Option<Fault> {
-        // Only tests that are short look at the names.
-        if self.calls.len() < 1 << 16 {
-            self.calls.push(name);
-        }
-        let place = self.calls.len() - 1;
-        self.fault.take_if(|(at, _)| *at == place).map(|it| it.1)
+        let earlier = self.calls.get(&name).copied().unwrap_or(0);
+        let is_due = |it: &mut (String, usize, Fault)| it.0 == name && it.1 == earlier;
+        let fault = self.fault.take_if(is_due).map(|it| it.2);
+        self.calls.insert(name, earlier + 1);
+        fault
     }
 
     fn install(&mut self, node: Node, least: RawFd) -> RawFd {

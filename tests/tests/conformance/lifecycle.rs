@@ -93,11 +93,9 @@ pub fn a_closed_peer_fails_only_its_own(rig: &Rig) {
 
 pub fn only_key_or_address_admits(rig: &Rig) {
     let open = |key| {
-        rig.options
-            .clone()
-            .job_key(JobKey([key; 16]))
-            .open()
-            .unwrap()
+        let mut rig = rig.clone();
+        rig.options = rig.options.job_key(JobKey([key; 16]));
+        rig.open()
     };
     let mut server = open(1);
     let whole = server.address();
@@ -156,7 +154,7 @@ pub fn a_pause_holds_and_resumes(rig: &Rig) {
 pub fn a_restart_keeps_everything(rig: &Rig) {
     let [(to_a, at_a), (to_b, at_b)] = [(); 2].map(|()| mpsc::channel());
     let restart_twice = |tell: mpsc::Sender<_>, hear: mpsc::Receiver<_>, alone: bool| {
-        let options = rig.options.clone();
+        let rig = rig.clone();
         move |side: &mut Side| {
             for restarts in [true, alone] {
                 let peer = side.peer;
@@ -173,7 +171,7 @@ pub fn a_restart_keeps_everything(rig: &Rig) {
                 if restarts {
                     side.restart(|| Err(ErrorKind::System.into())).unwrap_err();
                     assert_eq!(side.devices().count(), 0);
-                    side.restart(|| options.open_devices()).unwrap();
+                    side.restart(|| rig.open_devices()).unwrap();
                 }
                 tell.send(side.address()).unwrap();
                 side.meet();

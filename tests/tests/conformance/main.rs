@@ -58,3 +58,5 @@ device!(udp_lossy_on_rails: Rig::new("udp")
 
 #[cfg(target_os = "linux")]
 mod cards;
+#[cfg(target_os = "linux")]
+mod illumos;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use tagwire::{Endpoint, Options, Peer};
+use tagwire::raw::Platform;
+use tagwire::settings::Settings;
+use tagwire::{Devices, Endpoint, Options, Peer, Result};
 pub use tagwire_tests::pattern;
 use tagwire_tests::threads::{all_in_time, in_time, loopback};
 
@@ -31,10 +33,16 @@ const PROTOCOLS: [(&str, &[(&str, &str)]); 4] = [
     ),
 ];
 
+/// What an endpoint is made of.
+pub type Parts = (Arc<dyn Platform>, Devices);
+/// Opens the device of this name otherwise than this system does.
+type Opener = fn(&str, &Settings) -> Result<Parts>;
+
 /// A device, and the settings to try it with.
 #[derive(Clone)]
 pub struct Rig {
     device: &'static str,
+    opener: Option<Opener>,
     pub options: Options,
 }
 
@@ -42,8 +50,15 @@ impl Rig {
     pub fn new(device: &'static str) -> Self {
         Self {
             device,
+            opener: None,
             options: loopback(device),
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn opened_by(self, opener: Opener) -> Self {
+        let opener = Some(opener);
+        Self { opener, ..self }
     }
 
     pub fn set(&self, name: &str, value: &str) -> Self {
@@ -64,7 +79,15 @@ impl Rig {
     }
 
     pub fn open(&self) -> Endpoint {
-        self.options.open().unwrap()
+        let (platform, devices) = self.open_devices().unwrap();
+        Endpoint::new(&self.options.config().unwrap(), platform, devices).unwrap()
+    }
+
+    pub fn open_devices(&self) -> Result<Parts> {
+        match self.opener {
+            Some(open) => open(self.device, &self.options.settings()?),
+            None => self.options.open_devices(),
+        }
     }
 
     /// Runs two connected endpoints. Both make progress until both are done.

@@ -30,7 +30,7 @@ pub static DEVICES: &[DeviceInfo] = &[
     },
     DeviceInfo {
         name: "mellanox",
-        summary: "Mellanox Tavor, Arbel and Hermon InfiniBand cards",
+        summary: "Tavor, Arbel and Hermon cards; used only when listed; has not run on silicon",
         settings: &[rdma::SETTINGS, mellanox::SETTINGS],
         model: false,
         open: Opener::Boxed(|settings, platform| CARDS.device(settings, platform)),

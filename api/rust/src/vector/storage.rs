@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use tagwire_core::memory::{SharedMemory, try_push};
 use tagwire_core::{Result, error};
+use tagwire_os_posix::shm::named;
 
 use super::slot::Slot;
+use crate::system::System;
 
 /// What precedes the slots. All zeros is an empty vector.
 #[derive(Default)]

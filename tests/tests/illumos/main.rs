@@ -1,0 +1,10 @@
+//! The illumos shim, against a stand-in for its kernel.
+
+#![cfg(target_os = "linux")]
+
+mod cards;
+mod connections;
+mod discovery;
+mod faults;
+mod host;
+mod platform;
