@@ -17,7 +17,6 @@ mod wire;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use zerocopy::IntoBytes;
 
@@ -33,12 +32,10 @@ use crate::address::{Address, Routes};
 use crate::device::{Device, Limits, Link, Peer, Sink};
 use crate::settings::Settings;
 use crate::slab::Slab;
-use crate::{Descriptor, Error, Instant, Platform, Result};
+use crate::{Descriptor, Error, ErrorKind, Instant, Platform, Result};
 
 /// How much of a long write is copied before it is sent, so that it is still in the cache then.
 const STRIDE: usize = 64 << 10;
-/// When to try again after an idle link could get no memory.
-const MEMORY_RETRY: Duration = Duration::from_millis(1);
 
 /// A [`Device`] over a [`Carrier`].
 pub struct Reliable<C: Carrier> {
@@ -94,12 +91,15 @@ impl<C: Carrier> Reliable<C> {
     /// Makes a device of `carrier`.
     pub fn new(carrier: C, settings: &Settings, platform: Arc<dyn Platform>) -> Result<Self> {
         let (budget, capacity) = (settings.size(&BUFFERS)?, carrier.capacity());
+        // With one record, packets still leave one by one when memory has run out.
+        let mut segments = Slab::default();
+        segments.reserve()?;
         let protocol = Protocol {
             manager: Manager::new(settings, TERMS, platform.random()?)?,
             links: Links::new(platform.random()? as u32),
             store: Store {
                 pool: Pool::new(budget),
-                segments: Slab::default(),
+                segments,
                 // A whole window may have to wait for its first packet.
                 share: Share::new(capacity.queue.min(budget / 4)),
             },
@@ -153,8 +153,9 @@ impl<C: Carrier> Reliable<C> {
         let wanted = parts.iter().map(|part| part.len()).sum();
         let room = stream.sender.reserve(&mut store.pool, wanted);
         if room < least {
-            if stream.sender.held() == 0 {
-                links.due = links.due.min(platform.now() + MEMORY_RETRY);
+            // The budget grants an idle link this much, so the allocator has refused it.
+            if stream.sender.held() == 0 && wanted > 0 {
+                links.doom(link, ErrorKind::OutOfMemory.into(), 0);
             }
             return 0;
         }
