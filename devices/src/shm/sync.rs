@@ -66,7 +66,7 @@ impl<T> Deref for Apart<T> {
 
 /// Starts to fetch the cache line of `place` for writing.
 #[inline(always)]
-pub fn prepare_to_write<T>(place: &T) {
+pub fn prepare_to_write<T>(place: *const T) {
     // SAFETY: a prefetch has no effect but on speed. CPUs without this one skip it.
     #[cfg(target_arch = "x86_64")]
     unsafe {

@@ -11,9 +11,11 @@ use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 /// and longer ones spend less on slots.
 const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 1 << 10 };
 const LONGEST_PIECE: usize = 8 << 10;
-/// A stream of short chunks asks for its cache lines this many slots early, so that it waits for
-/// several at once.
-const LOOKAHEAD: u32 = 16;
+/// The writer asks early for the cache lines that it will write, which the reader still holds. A
+/// stream then waits for many at once, and a lone message for none but its slot.
+const SLOTS_AHEAD: u32 = 16;
+const LEAST_AHEAD: usize = 2 << 10;
+const MOST_AHEAD: usize = 8 << 10;
 /// A barrier interrupts other CPUs, so it takes this many chunks to earn the reader one.
 const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 1024 };
 
@@ -24,6 +26,8 @@ pub struct Writer {
     stop: u32,
     /// What the reader had returned when we last looked.
     returned: Position,
+    /// The count of data up to which cache lines were asked for.
+    prepared: u32,
     /// Chunks since the reader last parked.
     streak: u32,
     barriers: bool,
@@ -39,6 +43,7 @@ impl Writer {
             written: Position::default(),
             stop: 0,
             returned: Position::default(),
+            prepared: 0,
             streak: 0,
             barriers,
             owes_letter: false,
@@ -73,9 +78,7 @@ impl Writer {
             copy(payload.as_ptr(), place.add(header.len()), payload.len());
         }
         self.publish(len as u32);
-        if self.stop.wrapping_sub(self.written.slots) > LOOKAHEAD {
-            prepare_to_write(self.ring.slot(self.written.slots.wrapping_add(LOOKAHEAD)));
-        }
+        self.prepare_slot();
         true
     }
 
@@ -83,8 +86,9 @@ impl Writer {
     pub fn write(&mut self, parts: &[&[u8]], least: usize) -> usize {
         let total: usize = parts.iter().map(|part| part.len()).sum();
         let piece = self.piece_for(total);
+        let ahead = (total + LINE).clamp(LEAST_AHEAD, MOST_AHEAD);
         let mut len = total.min(self.room(piece));
-        if len < total {
+        if self.room(piece) < total + ahead {
             // Pairs with the release in `Reader::return_room`.
             self.returned = Position::unpack(self.ring.control.room.returned.load(Acquire));
             len = total.min(self.room(piece));
@@ -92,7 +96,7 @@ impl Writer {
         if len < least.max(1) {
             return 0;
         }
-        let stop = self.written.slots.wrapping_add(self.free_slots());
+        self.stop = self.written.slots.wrapping_add(self.free_slots());
         if core::mem::take(&mut self.owes_letter) {
             self.publish(LETTER);
         }
@@ -100,9 +104,34 @@ impl Writer {
         let mut left = len;
         while left > 0 {
             left -= self.write_chunk(&mut source, left.min(piece));
+            self.prepare_slot();
+            if left == 0 || total > ahead {
+                self.prepare_data(ahead as u32);
+            }
         }
-        self.stop = stop;
         len
+    }
+
+    #[inline(always)]
+    fn prepare_slot(&self) {
+        if self.stop.wrapping_sub(self.written.slots) > SLOTS_AHEAD {
+            prepare_to_write(self.ring.slot(self.written.slots.wrapping_add(SLOTS_AHEAD)));
+        }
+    }
+
+    fn prepare_data(&mut self, ahead: u32) {
+        let (next, ahead) = (self.written.data, ahead.min(self.free_data()));
+        let mut done = self
+            .prepared
+            .wrapping_sub(next)
+            .cast_signed()
+            .max(0)
+            .cast_unsigned();
+        while done < ahead {
+            prepare_to_write(self.ring.piece(next.wrapping_add(done)).0);
+            done += LINE as u32;
+        }
+        self.prepared = next.wrapping_add(done);
     }
 
     /// Equal pieces, so that no short one is left over.
@@ -118,13 +147,17 @@ impl Writer {
         self.ring.slot_count().saturating_sub(used)
     }
 
+    fn free_data(&self) -> u32 {
+        let used = self.written.data.wrapping_sub(self.returned.data);
+        self.ring.data_len.saturating_sub(used)
+    }
+
     /// How many bytes surely fit, in pieces of `piece`.
     fn room(&self, piece: usize) -> usize {
         // The end of the data area may cut one piece in two.
         let spare = 1 + u32::from(self.owes_letter);
         let pieces = self.free_slots().saturating_sub(spare) as usize;
-        let used = self.written.data.wrapping_sub(self.returned.data);
-        let data = self.ring.data_len.saturating_sub(used) as usize / LINE * LINE;
+        let data = self.free_data() as usize / LINE * LINE;
         if self.shut {
             0
         } else {
