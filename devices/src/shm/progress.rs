@@ -24,6 +24,7 @@ impl<F: Fabric> Shm<F> {
             let Some(channel) = channel_of(&mut self.links, link) else {
                 continue;
             };
+            channel.reader.anticipate();
             if channel.reader.is_empty() {
                 continue;
             }

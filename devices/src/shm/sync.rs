@@ -64,18 +64,29 @@ impl<T> Deref for Apart<T> {
     }
 }
 
+macro_rules! prefetch {
+    ($place:expr, $x86:literal, $arm:literal) => {
+        // SAFETY: a prefetch has no effect but on speed, whatever the address. The x86 CPUs that
+        // lack one of these skip it.
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            core::arch::asm!($x86, in(reg) $place, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            core::arch::asm!($arm, in(reg) $place, options(nostack, preserves_flags, readonly));
+        }
+        let _ = $place;
+    };
+}
+
+/// Starts to fetch the cache line of `place` for reading.
+#[inline(always)]
+pub fn prepare_to_read<T>(place: *const T) {
+    prefetch!(place, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+}
+
 /// Starts to fetch the cache line of `place` for writing.
 #[inline(always)]
 pub fn prepare_to_write<T>(place: *const T) {
-    // SAFETY: a prefetch has no effect but on speed. CPUs without this one skip it.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        core::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
-    }
-    let _ = place;
+    prefetch!(place, "prefetchw [{}]", "prfm pstl1keep, [{}]");
 }

@@ -6,6 +6,7 @@
 //! where a stamp does, and a stamp differs from that of the lap before, so nothing is cleared.
 
 mod reader;
+mod stores;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod writer;

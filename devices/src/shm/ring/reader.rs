@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::{INLINE, LETTER, LINE, PARKED, Position, Ring, UNFENCED};
-use crate::shm::sync::{fence, reading};
+use crate::shm::sync::{fence, prepare_to_read, reading};
 
 /// What a slot holds.
 pub enum Chunk<'a> {
@@ -57,6 +57,14 @@ impl Reader {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.peek().is_none()
+    }
+
+    /// Keeps the start of the next piece in cache, so that it comes with its slot and not after.
+    #[inline(always)]
+    pub fn anticipate(&self) {
+        let start = self.ring.piece(self.read.data).0;
+        prepare_to_read(start);
+        prepare_to_read(start.wrapping_add(LINE));
     }
 
     /// Takes the next chunk. Its place stays ours until `return_room`.

@@ -4,18 +4,18 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use tagwire_core::memory::copy;
 
+use super::stores::{LEAST_STREAMED, Stores};
 use super::{INLINE, LETTER, LINE, PARKED, POLLED, Position, Ring, UNFENCED};
 use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 
 /// The reader copies one piece out while the next is copied in. Shorter pieces start that sooner,
 /// and longer ones spend less on slots.
-const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 1 << 10 };
-const LONGEST_PIECE: usize = 8 << 10;
+const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 4 << 10 };
+const LONGEST_PIECE: usize = (8 << 10) + LINE;
 /// The writer asks early for the cache lines that it will write, which the reader still holds. A
 /// stream then waits for many at once, and a lone message for none but its slot.
 const SLOTS_AHEAD: u32 = 16;
-const LEAST_AHEAD: usize = 2 << 10;
-const MOST_AHEAD: usize = 8 << 10;
+const DATA_AHEAD: usize = 2 << 10;
 /// A barrier interrupts other CPUs, so it takes this many chunks to earn the reader one.
 const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 1024 };
 
@@ -28,6 +28,7 @@ pub struct Writer {
     returned: Position,
     /// The count of data up to which cache lines were asked for.
     prepared: u32,
+    stores: Stores,
     /// Chunks since the reader last parked.
     streak: u32,
     barriers: bool,
@@ -44,6 +45,7 @@ impl Writer {
             stop: 0,
             returned: Position::default(),
             prepared: 0,
+            stores: Stores::default(),
             streak: 0,
             barriers,
             owes_letter: false,
@@ -86,9 +88,8 @@ impl Writer {
     pub fn write(&mut self, parts: &[&[u8]], least: usize) -> usize {
         let total: usize = parts.iter().map(|part| part.len()).sum();
         let piece = self.piece_for(total);
-        let ahead = (total + LINE).clamp(LEAST_AHEAD, MOST_AHEAD);
         let mut len = total.min(self.room(piece));
-        if self.room(piece) < total + ahead {
+        if self.room(piece) < total + DATA_AHEAD {
             // Pairs with the release in `Reader::return_room`.
             self.returned = Position::unpack(self.ring.control.room.returned.load(Acquire));
             len = total.min(self.room(piece));
@@ -105,9 +106,9 @@ impl Writer {
         while left > 0 {
             left -= self.write_chunk(&mut source, left.min(piece));
             self.prepare_slot();
-            if left == 0 || total > ahead {
-                self.prepare_data(ahead as u32);
-            }
+        }
+        if (INLINE + 1..LEAST_STREAMED).contains(&len) {
+            self.prepare_data();
         }
         len
     }
@@ -119,8 +120,8 @@ impl Writer {
         }
     }
 
-    fn prepare_data(&mut self, ahead: u32) {
-        let (next, ahead) = (self.written.data, ahead.min(self.free_data()));
+    fn prepare_data(&mut self) {
+        let (next, ahead) = (self.written.data, self.free_data().min(DATA_AHEAD as u32));
         let mut done = self
             .prepared
             .wrapping_sub(next)
@@ -176,7 +177,7 @@ impl Writer {
         }
         writing(place, len);
         // SAFETY: `len` bytes fit the slot or the piece, which `room` found to be free.
-        unsafe { source.copy_to(place, len) };
+        unsafe { source.copy_to(place, len, &mut self.stores) };
         self.publish(len as u32);
         len
     }
@@ -237,12 +238,12 @@ struct Gather<'a> {
 impl Gather<'_> {
     /// # Safety
     /// `to` is writable for `len` bytes.
-    unsafe fn copy_to(&mut self, mut to: *mut u8, mut len: usize) {
+    unsafe fn copy_to(&mut self, mut to: *mut u8, mut len: usize, stores: &mut Stores) {
         loop {
             let (now, later) = self.first.split_at(len.min(self.first.len()));
             if !now.is_empty() {
                 // SAFETY: the caller's promise, and `now` is no longer than `len`.
-                unsafe { copy(now.as_ptr(), to, now.len()) };
+                unsafe { stores.copy(now, to) };
             }
             (self.first, to, len) = (later, to.wrapping_add(now.len()), len - now.len());
             match self.parts.split_first() {
