@@ -1,8 +1,10 @@
 //! The shm device on Linux: sealed memory files, abstract sockets and cross-memory attach.
 
+use std::ffi::OsStr;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use socket2::SockAddr;
@@ -35,7 +37,9 @@ impl Sharing for Linux {
     const COPIES: bool = cfg!(target_pointer_width = "64");
 
     fn socket_address(id: u64) -> io::Result<SockAddr> {
-        SockAddr::unix(format!("\0tagwire-{id:016x}"))
+        let mut name = [0; 25];
+        write!(&mut name[..], "\0tagwire-{id:016x}")?;
+        SockAddr::unix(OsStr::from_bytes(&name))
     }
 
     fn credentials(socket: BorrowedFd<'_>) -> io::Result<Credentials> {

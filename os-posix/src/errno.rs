@@ -1,6 +1,7 @@
 //! From the results of system calls to tagwire's errors.
 
-use std::fmt::Display;
+use std::ffi::CStr;
+use std::fmt::{self, Display};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
@@ -31,7 +32,28 @@ pub fn explain(what: impl Display, cause: io::Error) -> Error {
         libc::ENOSYS | libc::EAFNOSUPPORT | libc::EOPNOTSUPP => (Unsupported, ""),
         _ => (System, ""),
     };
+    let cause = Cause(cause);
     Error::format(kind, format_args!("cannot {what}: {cause}{advice}"))
+}
+
+/// Reads as the error does, whose own `Display` aborts the process if memory has run out.
+struct Cause(io::Error);
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(code) = self.0.raw_os_error() else {
+            return self.0.fmt(f);
+        };
+        let mut text = [0u8; 128];
+        // SAFETY: `text` is writable for that length.
+        unsafe { libc::strerror_r(code, text.as_mut_ptr().cast(), text.len()) };
+        let text = CStr::from_bytes_until_nul(&text).map(CStr::to_str);
+        write!(
+            f,
+            "{} (os error {code})",
+            text.unwrap_or(Ok("")).unwrap_or("")
+        )
+    }
 }
 
 /// [`explain`] as a method: `socket.listen(8).or_explain("listen")?`.
@@ -84,7 +106,9 @@ mod tests {
         let error = explain("open a socket", io::Error::from_raw_os_error(libc::EMFILE));
         assert_eq!(error.kind(), ErrorKind::Exhausted);
         let text = error.to_string();
-        assert!(text.starts_with("cannot open a socket: ") && text.contains("ulimit -n"));
+        let cause = io::Error::from_raw_os_error(libc::EMFILE);
+        assert!(text.starts_with(&format!("cannot open a socket: {cause};")));
+        assert!(text.contains("ulimit -n"));
     }
 
     #[test]

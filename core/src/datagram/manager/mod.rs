@@ -154,6 +154,10 @@ impl<R: Copy + Eq + Display> Manager<R> {
     /// `terms` sums up what both sides must agree on: a caller with other terms is refused as
     /// [`Refusal::Sizes`]. `seed` is random.
     pub fn new(settings: &Settings, terms: u64, seed: u64) -> Result<Self> {
+        // With these, a caller can still be refused and a loss reported when memory has run out.
+        let (mut outbox, mut events) = (VecDeque::new(), VecDeque::new());
+        outbox.try_reserve(1)?;
+        events.try_reserve(1)?;
         Ok(Self {
             directory: Directory::new(seed),
             terms,
@@ -162,8 +166,8 @@ impl<R: Copy + Eq + Display> Manager<R> {
             connections: Slab::default(),
             by_end: HashTable::new(),
             timers: BinaryHeap::new(),
-            outbox: VecDeque::new(),
-            events: VecDeque::new(),
+            outbox,
+            events,
         })
     }
 
