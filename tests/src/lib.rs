@@ -4,6 +4,8 @@ pub mod c_header;
 #[cfg(target_os = "linux")]
 pub mod illumos;
 mod pattern;
+#[cfg(target_os = "linux")]
+pub mod ranks;
 pub mod station;
 pub mod threads;
 

@@ -1,0 +1,73 @@
+//! Real processes that are killed, stopped, starved and misconfigured.
+//!
+//! `make abuse` also runs the ignored tests, which are long or need more than Rust.
+#![cfg(target_os = "linux")]
+
+/// Makes a test for shm, tcp and udp out of a function that takes the device's name.
+macro_rules! on_every_device {
+    ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            $(#[$attribute])*
+            fn shm() {
+                super::$test("shm");
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn tcp() {
+                super::$test("tcp");
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn udp() {
+                super::$test("udp");
+            }
+        }
+    )*};
+}
+
+/// Likewise for the card drivers, on their models.
+macro_rules! on_the_models {
+    ($($test:ident),* $(,)?) => {
+        on_the_models!(@each hfi1_model "hfi1-model" $($test)*);
+        on_the_models!(@each hermon_model "hermon-model" $($test)*);
+    };
+    (@each $module:ident $device:literal $($test:ident)*) => {
+        mod $module {$(
+            #[test]
+            #[ignore = "long"]
+            fn $test() {
+                super::$test($device);
+            }
+        )*}
+    };
+}
+
+mod connections;
+mod deaths;
+mod denials;
+mod floods;
+mod guest;
+mod limits;
+mod mismatches;
+mod namespaces;
+mod requests;
+mod scale;
+mod settings;
+mod signals;
+mod small_messages;
+mod waiting;
+
+use tagwire_tests::pattern;
+use tagwire_tests::ranks::{crowd, heap, process, rank, system};
+
+#[global_allocator]
+static ALLOCATOR: heap::Counting = heap::Counting;
+
+/// A time from 1 µs to `longest` that depends on `seed`, each order of magnitude as likely.
+fn scattered(seed: u64, longest: std::time::Duration) -> std::time::Duration {
+    let fraction = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) as f64 / u64::MAX as f64;
+    std::time::Duration::from_micros(1).mul_f64((longest.as_micros() as f64).powf(fraction))
+}
