@@ -44,6 +44,13 @@ install-psm2: psm2
 test: ## Run the tests that need only Rust
 	$(CARGO) test --workspace --locked
 
+.PHONY: settings check-settings
+settings: ## Write docs/settings.md from the definitions in the source
+	page=$$($(CARGO) run -q --locked -- info --reference) && printf '%s\n' "$$page" > docs/settings.md
+check-settings:
+	$(CARGO) build -q --workspace --locked
+	"$(TARGET_DIR)/debug/tagwire" info --reference | diff docs/settings.md - || { echo "run: make settings"; exit 1; }
+
 .PHONY: huge
 huge: ## Send a message of more than 4 GiB; it takes 9 GiB of memory
 	$(CARGO) test --workspace --locked --test endpoint -- --ignored longer_than_4_gib

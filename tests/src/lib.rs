@@ -10,3 +10,7 @@ pub mod station;
 pub mod threads;
 
 pub use pattern::pattern;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-api.md")]
+struct TheExamplesOfTheRustPageRun;

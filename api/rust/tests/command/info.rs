@@ -36,16 +36,6 @@ fn a_device_that_is_not_usable_says_why() {
 }
 
 #[test]
-fn the_settings_page_is_current() {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
-    let reference = tagwire("info --reference").finish().success();
-    assert!(
-        std::fs::read_to_string(page).unwrap() == reference,
-        "run: cargo run -- info --reference > docs/settings.md"
-    );
-}
-
-#[test]
 fn the_job_key_is_never_printed() {
     let key = "00112233445566778899aabbccddeeff";
     for (arguments, key, status) in [
