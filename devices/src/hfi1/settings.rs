@@ -60,6 +60,8 @@ pub struct Options {
     pub level: u8,
     /// The partition key, which is not a management key.
     pub partition_key: u16,
+    /// Whether both of those are the defaults.
+    pub is_default_path: bool,
 }
 
 impl Options {
@@ -87,6 +89,10 @@ impl Options {
                     units,
                     level: settings.number(&LEVEL)? as u8,
                     partition_key,
+                    is_default_path: settings
+                        .chosen(&LEVEL)
+                        .or(settings.chosen(&PARTITION_KEY))
+                        .is_none(),
                 });
             }
         };

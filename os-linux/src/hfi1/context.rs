@@ -35,8 +35,13 @@ pub(super) fn open(
         machine: &**machine,
         unit: unit.number,
     };
-    sysfs.check_partition(options.partition_key)?;
-    let path = sysfs.path(options.level)?;
+    let member = sysfs.check_partition(options.partition_key);
+    let path = member.and_then(|()| sysfs.path(options.level));
+    // A default that this fabric lacks is no bad setting, and must not stop the other devices.
+    let path = path.map_err(|error| match options.is_default_path {
+        true => error!(Unsupported, "{error}"),
+        false => error,
+    })?;
     let node = machine.open(unit.number);
     let driver = Driver {
         node: node.or_explain(format_args!("open /dev/hfi1_{}", unit.number))?,

@@ -325,3 +325,31 @@ fn options_are_checked_against_the_port() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_port_without_the_default_key_is_passed_over_unless_the_key_was_chosen() {
+    struct OtherPartition(Model);
+
+    impl Machine for OtherPartition {
+        fn name(&self) -> &'static str {
+            self.0.name()
+        }
+
+        fn attribute(&self, unit: u32, path: &str) -> io::Result<String> {
+            Ok(self.0.attribute(unit, path)?.replace("0x8001", "0x8009"))
+        }
+
+        fn open(&self, unit: u32) -> io::Result<Box<dyn Node>> {
+            self.0.open(unit)
+        }
+    }
+
+    for (key, kind) in [("", ErrorKind::Unsupported), ("0x8001", ErrorKind::Invalid)] {
+        let mut settings = Settings::default();
+        settings.set("TAGWIRE_HFI1_PKEY", key);
+        let machine = Arc::new(OtherPartition(Model::new(&settings).unwrap()));
+        let error = open_rails(machine, &settings).err().unwrap();
+        assert_eq!(error.kind(), kind);
+        assert!(error.to_string().contains("[0x8009, 0x8002]"), "{error}");
+    }
+}
