@@ -60,6 +60,8 @@ pub(super) struct Channel<A: Adapter> {
     in_flight: u32,
     unsignalled: u32,
     awaited: VecDeque<Awaited>,
+    /// The calls of `age` that the oldest of those has been first in line for.
+    age: u32,
 }
 
 impl<A: Adapter> Channel<A> {
@@ -92,6 +94,7 @@ impl<A: Adapter> Channel<A> {
             in_flight: 0,
             unsignalled: 0,
             awaited,
+            age: 0,
         })
     }
 
@@ -155,7 +158,15 @@ impl<A: Adapter> Channel<A> {
         let awaited = self.awaited.pop_front();
         let awaited = awaited.ok_or_else(|| error!(Protocol, "the card completed a send twice"))?;
         self.in_flight -= awaited.covers;
+        self.age = 0;
         Ok(awaited.held)
+    }
+
+    /// Returns how many earlier calls found it waiting for the completion that it still waits for.
+    pub fn age(&mut self) -> u32 {
+        let age = self.age;
+        self.age = age.saturating_add((!self.awaited.is_empty()).into());
+        age
     }
 
     /// Makes sure that a completion will come, which tells whether the peer's card is there.

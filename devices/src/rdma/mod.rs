@@ -6,6 +6,7 @@
 //! [`KernelConnector`] where only the kernel may.
 
 mod adapter;
+pub mod alarm;
 mod buffers;
 mod channel;
 mod connector;
@@ -25,6 +26,7 @@ use core::time::Duration;
 use tagwire_core::address::Routes;
 use tagwire_core::device::{Device, Direction, Exposure, Flow, Limits, Link, Sink};
 use tagwire_core::memory::Span;
+use tagwire_core::settings::SILENCE_TIMEOUT;
 use tagwire_core::{Address, Descriptor, Error, Instant, Peer, Platform, Result, error};
 
 pub use adapter::{
@@ -204,8 +206,15 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
             let Some(entry) = self.links.all.get_mut(link) else {
                 continue;
             };
+            // Counted in rounds, since time in which we did not look is no fault of the card's.
+            let unanswered = self.tuning.probe.saturating_mul(entry.channel.age());
             match (&entry.state, &failure) {
                 (_, Some(error)) => self.fail(link, error.clone(), sink),
+                _ if unanswered > self.tuning.silence => {
+                    let (name, setting) = (self.name, SILENCE_TIMEOUT.name);
+                    let error = error!(PeerLost, "the {name} link completed nothing for {setting}");
+                    self.fail(link, error, sink);
+                }
                 (State::Answering { until }, _) if now >= *until => self.release(link),
                 (State::Calling { .. } | State::Open(_), _) if entry.connected => {
                     entry.channel.probe(&mut self.card);

@@ -39,6 +39,16 @@ pub struct ibv_context {
         unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
     pub post_recv:
         unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
+    after_post_recv: [usize; 5],
+    cmd_fd: c_int,
+    pub async_fd: c_int,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct ibv_async_event {
+    element: usize,
+    pub event_type: u32,
 }
 
 #[repr(C)]
@@ -241,6 +251,8 @@ functions! {
     ibv_get_device_name(*mut ibv_device) -> *const c_char;
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
     ibv_close_device(*mut ibv_context) -> c_int;
+    ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    ibv_ack_async_event(*mut ibv_async_event);
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;

@@ -91,6 +91,8 @@ impl Context {
         let calls = &library.functions;
         // SAFETY: each call gets live objects, and each handle the function that ends its kind.
         unsafe {
+            (library.unblock)((*card.get()).async_fd)?;
+
             let domain = (calls.ibv_alloc_pd)(card.get());
             let what = "allocate a protection domain";
             let domain = Handle::new(library, what, domain, calls.ibv_dealloc_pd)?;

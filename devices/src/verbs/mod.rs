@@ -20,6 +20,7 @@ pub use abi::Functions;
 use abi::*;
 use context::{Context, Handle};
 
+use crate::rdma::alarm::Alarm;
 use crate::rdma::path::{Port, Steer, Transition};
 use crate::rdma::{
     Access, Adapter, Completion, Completions, Outcome, PairFacts, Piece, Registrar, Registration,
@@ -64,6 +65,7 @@ pub struct Verbs {
     inline_choice: usize,
     /// Stand-ins for the completions of requests that the library would not take.
     rejected: Vec<Completion>,
+    alarm: Alarm,
 }
 
 /// A queue pair of [`Verbs`].
@@ -102,6 +104,7 @@ impl Verbs {
             largest_request: state.max_msg_sz as usize,
             inline_choice: 0,
             rejected: Vec::new(),
+            alarm: Alarm::default(),
         })
     }
 
@@ -345,6 +348,20 @@ impl Adapter for Verbs {
     fn descriptor(&self) -> Option<Descriptor> {
         // SAFETY: the channel is live.
         Some(unsafe { (*self.context.channel.get()).fd })
+    }
+
+    fn failure(&mut self) -> Option<Error> {
+        let (calls, card) = (&self.library.functions, self.context.card.get());
+        self.alarm.check(core::iter::from_fn(|| {
+            let mut event = ibv_async_event::new_zeroed();
+            // SAFETY: the card is open, and only an event that it gave is acknowledged.
+            unsafe {
+                ((calls.ibv_get_async_event)(card, &mut event) == 0).then(|| {
+                    (calls.ibv_ack_async_event)(&mut event);
+                    event.event_type
+                })
+            }
+        }))
     }
 }
 

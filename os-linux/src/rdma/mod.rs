@@ -137,5 +137,5 @@ fn unblock(descriptor: Descriptor) -> Result<()> {
     let result = errno::check(unsafe { libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK) });
     result
         .map(drop)
-        .map_err(|cause| explain("make a completion channel nonblocking", cause))
+        .map_err(|cause| explain("make a card's events nonblocking", cause))
 }

@@ -3,10 +3,14 @@
 use std::mem::offset_of;
 
 use tagwire_core::device::Direction;
-use tagwire_core::rings::{self, Generation, register};
+use tagwire_core::mmio::{Dma, Region, Scratch};
+use tagwire_core::rings::{
+    self, CompletionMemory, CompletionRing, Generation, MappedBus, OwnedRing, Page, Record, Slots,
+    register,
+};
 use tagwire_devices::mellanox::{encode, layout};
 use tagwire_devices::rdma::path::{Mask, Port, Transition};
-use tagwire_devices::rdma::{Access, Piece, Work};
+use tagwire_devices::rdma::{Access, Piece, Work, alarm};
 use tagwire_devices::verbs::abi as verbs;
 use tagwire_os_linux::rdma::uverbs::abi as uverbs;
 use tagwire_tests::c_header::{HeaderCheck, field_size};
@@ -70,7 +74,8 @@ fn a_hermon_request_has_the_bytes_that_mlx4dv_makes() {
                 struct mlx4_wqe_raddr_seg remote;
                 struct mlx4_wqe_data_seg data;
             } request = {.remote = {htobe64(0x1122334455667788), htobe32(0x99aabbcc)}};
-            mlx4dv_set_ctrl_seg(&request.control, 0, 0, MLX4_WQE_CTRL_CQ_UPDATE, 0);
+            mlx4dv_set_ctrl_seg(&request.control, MLX4_OPCODE_RDMA_READ, sizeof request / 16,
+                                MLX4_WQE_CTRL_CQ_UPDATE, 0);
             mlx4dv_set_data_seg(&request.data, 0x12345, 0x0708090a, 0x01020304);
             return ((unsigned char *)&request)[at];
         }",
@@ -85,12 +90,46 @@ fn a_hermon_request_has_the_bytes_that_mlx4dv_makes() {
         local: piece(0x0102_0304, 0x0708_090a),
         remote: piece(0x1122_3344_5566_7788, 0x99aa_bbcc),
     };
-    let entry = encode(Generation::Hermon, work, true);
-    assert_eq!(entry.len, 48);
-    for (at, &byte) in entry.bytes[..48].iter().enumerate() {
+    let (page, memory) = scratch_card();
+    let slots = Slots::new(memory.part(0, 4096).unwrap(), 64, 64, 0).unwrap();
+    let mut ring = OwnedRing::new(slots, 1, 0).unwrap();
+    ring.post(page.bus(), &encode(Generation::Hermon, work, true));
+    for at in 0..48 {
+        let byte = memory.at::<u8>(at).unwrap().read();
         check.value(&format!("byte({at})"), byte.into());
     }
     check.run().unwrap();
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev; run by make cards"]
+fn a_hermon_completion_queue_is_owned_and_armed_as_mlx4dv_says() {
+    const QUEUE: usize = 1024;
+    let (page, memory) = scratch_card();
+    let queue = CompletionMemory {
+        number: 0x83,
+        slots: Slots::new(memory.part(QUEUE, 64).unwrap(), 2, 32, 0).unwrap(),
+        consumed: Record::new(&memory, QUEUE + 64).ok(),
+        arm: Record::new(&memory, QUEUE + 68).ok(),
+    };
+    let mut ring = CompletionRing::new(Generation::Hermon, queue).unwrap();
+    ring.arm(page.bus());
+    let owner = memory.at::<u8>(QUEUE + 31).unwrap().read();
+    let doorbell = u32::from_be(memory.at(register::COMPLETION).unwrap().read());
+
+    let mut check = HeaderCheck::new(&["infiniband/mlx4dv.h"]);
+    check.value("MLX4_CQE_OWNER_MASK", owner.into());
+    // The top four bits number the request, which the header does not describe.
+    check.value("MLX4_CQ_DB_REQ_NOT | 0x83", (doorbell << 4 >> 4).into());
+    check.run().unwrap();
+}
+
+/// A page of memory, which also takes the doorbells.
+fn scratch_card() -> (Page<MappedBus>, Region<Dma>) {
+    let memory = Scratch::new(4096).unwrap();
+    // SAFETY: one thread uses both.
+    let (doorbells, memory) = unsafe { (memory.region(), memory.region()) };
+    (Page::mapped(doorbells, None).unwrap(), memory)
 }
 
 #[test]
@@ -143,8 +182,9 @@ fn verbs_agrees_with_its_header() {
     let mut check = HeaderCheck::new(&["infiniband/verbs.h", "infiniband/mlx4dv.h"]);
     c_fields!(check, ibv_context = "struct ibv_context" {
         device, poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq",
-        post_send = "ops.post_send", post_recv = "ops.post_recv",
+        post_send = "ops.post_send", post_recv = "ops.post_recv", async_fd,
     });
+    c_struct!(check, ibv_async_event = "struct ibv_async_event" { event_type });
     c_fields!(check, ibv_comp_channel = "struct ibv_comp_channel" { fd });
     c_fields!(check, ibv_mr = "struct ibv_mr" { lkey, rkey });
     c_fields!(check, ibv_qp = "struct ibv_qp" { qp_num });
@@ -190,6 +230,8 @@ fn verbs_agrees_with_its_header() {
         IBV_SEND_INLINE,
         IBV_WC_RECV,
         IBV_WC_WITH_IMM,
+        alarm::IBV_EVENT_CQ_ERR,
+        alarm::IBV_EVENT_DEVICE_FATAL,
     );
     for (name, flag) in Access::all().iter_names() {
         check.value(&format!("IBV_ACCESS_{name}"), flag.bits().into());

@@ -119,6 +119,7 @@ fn a_pair_made_by_our_calls_serves_rdma() {
     );
 
     let asked = Instant::now();
+    assert!(ours.failure().is_none());
     assert!(!ours.take_event() && asked.elapsed() < Duration::from_secs(5));
     ours.destroy_pair(number);
     drop(ours);
@@ -126,6 +127,35 @@ fn a_pair_made_by_our_calls_serves_rdma() {
     [first, second]
         .into_iter()
         .for_each(|it| requester.card.deregister(it));
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE; run by make cards"]
+fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
+    let mut settings = Settings::default();
+    settings
+        .set("TAGWIRE_RDMA_LINKS", "1")
+        .set("TAGWIRE_RDMA_SLOTS", "8");
+    let choice = rdma::choose(&settings, Wanted::AnyCard).unwrap();
+    let mut card = rdma::verbs_adapter(&choice, &Tuning::new(&settings).unwrap()).unwrap();
+    // Far deeper than the queue was sized for.
+    let (mut pair, facts) = card.create_pair(64).unwrap();
+    let end = End::new(&card.port(), facts.number, 1);
+    Paths::new(&settings)
+        .unwrap()
+        .join(&mut card, &end, &end)
+        .unwrap();
+    assert!(card.failure().is_none());
+    for _ in 0..64 {
+        // SAFETY: a probe names no memory, and the pair has room.
+        unsafe { card.post(&mut pair, Work::Probe, true) };
+    }
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while card.failure().is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let error = card.failure().unwrap().to_string();
+    assert!(error.contains("completion queue has failed"), "{error}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tagwire_core::mmio::{Dma, Region, WriteOnly};
 use tagwire_core::rings::{
     COMPLETION_LEN, CompletionMemory, Generation, MappedBus, OwnedRing, Page, Record, Slots, UNIT,
 };
-use tagwire_core::{Descriptor, Result, error};
+use tagwire_core::{Descriptor, Error, Result, error};
 use tagwire_devices::mellanox::{Kernel, PairMemory};
 use tagwire_devices::rdma::path::{Port, Steer, Transition};
 use tagwire_devices::rdma::{Access, Registrar, Registration, Tuning};
@@ -172,6 +172,10 @@ impl<N: Node> Kernel for Hermon<N> {
 
     fn take_event(&mut self) -> bool {
         self.context.take_event()
+    }
+
+    fn failure(&mut self) -> Option<Error> {
+        self.context.failure()
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use tagwire_core::ErrorKind;
 use tagwire_core::settings::Settings;
 use tagwire_devices::mellanox::Mellanox;
+use tagwire_devices::rdma::alarm::IBV_EVENT_DEVICE_FATAL;
 use tagwire_devices::rdma::path::Fabric;
 use tagwire_devices::rdma::{Adapter, Completions, Outcome, Piece, Work};
 use zerocopy::{FromBytes, Immutable};
@@ -214,6 +215,25 @@ fn the_driver_writes_where_the_kernel_told_the_card_to_look() {
             (found, word(queue.db_addr)),
             (vec![(PAIR, Outcome::Sent)], 1)
         );
+    }
+}
+
+#[test]
+fn a_fatal_event_is_remembered_and_others_are_not() {
+    const PORT_ERROR: u32 = 10;
+    let kernel = stand_in(4, None);
+    let mut driver = open(&kernel).unwrap();
+    let raise = |event_type: u32| {
+        let mut events = &kernel.0.lock().unwrap().descriptors[0];
+        io::Write::write_all(&mut events, &bytes([0, 0, event_type, 0])).unwrap();
+    };
+    raise(PORT_ERROR);
+    assert!(driver.failure().is_none());
+    raise(PORT_ERROR);
+    raise(IBV_EVENT_DEVICE_FATAL);
+    for _ in 0..2 {
+        let error = driver.failure().unwrap().to_string();
+        assert!(error.starts_with("the RDMA card has failed"), "{error}");
     }
 }
 

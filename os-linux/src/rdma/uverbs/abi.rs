@@ -46,6 +46,7 @@ macro_rules! structures {
 
 structures! {
     ib_uverbs_cmd_hdr { command: u32, in_words: u16, out_words: u16, }
+    ib_uverbs_async_event_desc { element: u64, event_type: u32, reserved: u32, }
     ib_uverbs_comp_event_desc { cq_handle: u64, }
 
     ib_uverbs_get_context { response: u64, }

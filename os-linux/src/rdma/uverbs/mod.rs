@@ -5,12 +5,13 @@ pub mod abi;
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::Path;
 
 use memmap2::{MmapOptions, MmapRaw};
 use tagwire_core::memory::Span;
-use tagwire_core::{Descriptor, Result, error};
+use tagwire_core::{Descriptor, Error, Result, error};
+use tagwire_devices::rdma::alarm::Alarm;
 use tagwire_devices::rdma::path::{Port, Steer, Transition};
 use tagwire_devices::rdma::{Access, Registrar, Registration, Tuning};
 use tagwire_os_posix::errno::{OrExplain, retry};
@@ -103,8 +104,8 @@ unsafe fn call<Response: FromBytes>(
 /// An open card with a protection domain, and in time one completion queue and its pairs.
 pub struct Context<N: Node> {
     node: N,
-    /// The kernel hands this out whether or not we read its events.
-    _async_events: OwnedFd,
+    async_events: fs::File,
+    alarm: Alarm,
     channel: fs::File,
     domain: u32,
     queue: Option<u32>,
@@ -127,7 +128,8 @@ impl<N: Node> Context<N> {
                 ib_uverbs_get_context::default(),
                 (&[], for_context),
             )?;
-            let async_events = OwnedFd::from_raw_fd(context.async_fd as i32);
+            let async_events = fs::File::from_raw_fd(context.async_fd as i32);
+            unblock(async_events.as_raw_fd())?;
 
             let command = (IB_USER_VERBS_CMD_QUERY_DEVICE, "query an RDMA card");
             let limits: ib_uverbs_query_device_resp = call(
@@ -170,7 +172,8 @@ impl<N: Node> Context<N> {
             let reads = [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom];
             Ok(Self {
                 node,
-                _async_events: async_events,
+                async_events,
+                alarm: Alarm::default(),
                 channel,
                 domain: domain.pd_handle,
                 queue: None,
@@ -269,6 +272,15 @@ impl<N: Node> Context<N> {
     pub fn take_event(&mut self) -> bool {
         let mut event = ib_uverbs_comp_event_desc::default();
         retry(|| self.channel.read(event.as_mut_bytes())).is_ok_and(|len| len > 0)
+    }
+
+    /// Why the card has stopped working, if the kernel has said so.
+    pub fn failure(&mut self) -> Option<Error> {
+        self.alarm.check(std::iter::from_fn(|| {
+            let mut event = ib_uverbs_async_event_desc::default();
+            let read = self.async_events.read_exact(event.as_mut_bytes());
+            read.ok().map(|()| event.event_type)
+        }))
     }
 }
 

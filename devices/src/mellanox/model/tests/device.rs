@@ -360,6 +360,25 @@ fn a_probe_finds_a_dead_peer_and_not_one_that_computes() {
 }
 
 #[test]
+fn a_card_that_completes_nothing_is_given_up() {
+    let limits = [
+        ("TAGWIRE_RDMA_PROBE", "10ms"),
+        ("TAGWIRE_SILENCE_TIMEOUT", "200ms"),
+    ];
+    let (fabric, mut a, _b) = linked(Design::of(Generation::Hermon), &limits);
+    (0..400).for_each(|_| a.step());
+    fabric.stall(true);
+    (0..20).for_each(|_| a.step());
+    // An hour of computing is not an hour of waiting.
+    a.clock.0.fetch_add(3_600_000_000_000, Relaxed);
+    (0..20).for_each(|_| a.step());
+    assert!(a.log.lost.is_none());
+    (0..400).for_each(|_| a.step());
+    let error = a.log.lost.take().unwrap().to_string();
+    assert!(error.contains("TAGWIRE_SILENCE_TIMEOUT"), "{error}");
+}
+
+#[test]
 fn a_sleeper_is_interrupted_by_each_message() {
     for generation in GENERATIONS {
         let (_, mut a, mut b) = linked(Design::of(generation), &[]);
