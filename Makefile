@@ -110,22 +110,46 @@ clients-psm2:
 .PHONY: cards
 cards: ## Check the card drivers on their models, against the vendors' headers and libraries
 
+SUITE = $(CARGO) test --locked --workspace --test
+SLOW = -- --ignored --test-threads=2
+IN_GUEST = --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/soft-roce"]'
+PRELOADED = --config 'target."cfg(unix)".runner = ["env", "LD_PRELOAD=$(TARGET_DIR)/debug/libtagwire_hfi1_preload.so"]'
+
 .PHONY: cards-hfi1
 cards: cards-hfi1
 cards-hfi1:
 	tests/need apt gcc libc6-dev linux-libc-dev libpsm2-dev
-	$(CARGO) build --locked -p tagwire-hfi1-preload
-	$(CARGO) test --locked -p tagwire-tests --test hfi1 -- --include-ignored --test-threads=2
+	$(CARGO) build --locked --workspace --lib --test hfi1
+	$(SUITE) hfi1 $(SLOW)
+	TAGWIRE_HFI1_MODEL=unforgiving=1 $(SUITE) conformance $(PRELOADED) $(SLOW) cards::hfi1::
+	$(SUITE) conformance $(SLOW) cards::hfi1_model$(if $(SHORT),_with_faults)
 
-SUITE = $(CARGO) test --locked -p tagwire-tests --test
-IN_GUEST = --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/soft-roce"]'
+# The guest is emulated, so the short form takes one case each for sends, RDMA, sleep and death.
+GUEST_CASES = $(if $(SHORT),order_holds put_with_data the_descriptor a_closed_peer,"")
 
 .PHONY: cards-infiniband
 cards: cards-infiniband
 cards-infiniband:
 	tests/need apt gcc libc6-dev linux-libc-dev libibverbs-dev
-	$(SUITE) infiniband -- --ignored headers::
+	$(SUITE) infiniband $(SLOW) headers::
+	$(SUITE) conformance $(SLOW) cards::mellanox_
 	$(SUITE) infiniband $(IN_GUEST) -- --ignored --test-threads=1 kernel::
+	$(SUITE) conformance $(IN_GUEST) $(SLOW) $(GUEST_CASES:%=cards::verbs::%)
+ifeq ($(SHORT),)
+	$(CARGO) build --locked --workspace --bins --test infiniband
+	tests/soft-roce "$(TARGET_DIR)/debug/tagwire" bench --device verbs --seconds 0.1
+cards: cost-hfi1
+endif
+
+.PHONY: cost-hfi1
+cost-hfi1: ## Count the instructions and MMIO stores of an 8-byte send on hfi1
+	$(CARGO) run --release --locked -p tagwire-tests --example hfi1_cost
+
+.PHONY: check-card
+check-card: ## Check a real card in this machine (DEVICE=hfi1, verbs or mellanox)
+	$(if $(filter hfi1 verbs mellanox,$(DEVICE)),,$(error set DEVICE to hfi1, verbs or mellanox))
+	$(CARGO) run --release --locked -- bench --device $(DEVICE)
+	$(SUITE) conformance -- --ignored --test-threads=1 cards::$(DEVICE)::
 
 .PHONY: cross
 cross: ## Check that the source builds for other systems
