@@ -40,7 +40,8 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Ends the access of peers, and hands back the segments, which no peer touches after that. An
-    /// operation that races with this may fail after it has changed a part of its range.
+    /// operation that races with this may fail after it has changed a part of its range. On a
+    /// window that its initiator maps, it may instead succeed too late to be in the result.
     pub fn revoke(&mut self, region: Region) -> Result<Vec<Vec<u8>>> {
         let deadline = self.engine.deadline(self.engine.close_timeout(None));
         while self

@@ -92,17 +92,18 @@ impl<F: Device> Endpoint<F> {
         context: u64,
         op: Op<B>,
     ) -> Result<(), Failed<B>> {
-        if let Err(error) = self
-            .orphans
-            .check(&queue.tie)
-            .and_then(|()| queue.submitted.reserve())
-        {
+        let quiet = op.plan.flags.contains(Flags::QUIET);
+        if let Err(error) = self.orphans.check(&queue.tie).and_then(|()| {
+            if quiet {
+                self.drop_quiet_successes(queue);
+            }
+            queue.submitted.reserve()
+        }) {
             return Err(Failed {
                 error,
                 buffer: Some(op.buffer),
             });
         }
-        let quiet = op.plan.flags.contains(Flags::QUIET);
         let submitted = Submitted {
             context,
             quiet,
@@ -144,20 +145,32 @@ impl<F: Device> Endpoint<F> {
     /// [`wait_until`](Self::wait_until), beside any other queues and counters of interest.
     pub fn next_entry<B: Send>(&mut self, queue: &mut Queue<B>) -> Result<Option<Entry<B>>> {
         self.orphans.check(&queue.tie)?;
-        while let Some(completion) = self.engine.pop(queue.queue) {
-            let Some(submitted) = queue.submitted.remove(completion.context as u32) else {
-                continue;
-            };
-            if !submitted.quiet || completion.error.is_some() {
-                let (context, result) = (submitted.context, self.result_of(&completion));
-                return Ok(Some(Entry {
-                    context,
-                    result,
-                    buffer: submitted.into_buffer(),
-                }));
-            }
+        self.drop_quiet_successes(queue);
+        let entry = self.engine.pop(queue.queue).and_then(|completion| {
+            let submitted = queue.submitted.remove(completion.context as u32)?;
+            Some(Entry {
+                context: submitted.context,
+                result: self.result_of(&completion),
+                buffer: submitted.into_buffer(),
+            })
+        });
+        Ok(entry)
+    }
+
+    /// Frees those at the front of a queue, which a caller that only counts may never read.
+    fn drop_quiet_successes<B: Send>(&mut self, queue: &mut Queue<B>) {
+        while let Some(front) = self
+            .engine
+            .peek(queue.queue)
+            .filter(|it| it.error.is_none())
+            && queue
+                .submitted
+                .get(front.context as u32)
+                .is_none_or(|it| it.quiet)
+        {
+            self.engine.pop(queue.queue);
+            queue.submitted.remove(front.context as u32);
         }
-        Ok(None)
     }
 
     /// Cancels the operations that were submitted with `context`, as [`cancel`](Self::cancel)

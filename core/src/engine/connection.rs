@@ -1,6 +1,7 @@
 //! What the engine keeps for a peer that is in use.
 
 use alloc::vec::Vec;
+use core::cell::Cell;
 
 use super::checkpoint::Gate;
 use super::credit::{Allowance, Loan};
@@ -84,6 +85,8 @@ pub(super) struct Connection {
     pub late_error: Option<ErrorKind>,
     pub limits: Limits,
     pub windows: Vec<Mapped>,
+    /// Whether a put to one of them may not be visible to others yet.
+    pub has_buffered_stores: Cell<bool>,
     /// How many of the windows that we ever allocated were offered on this link.
     pub windows_offered: u64,
     pub gate: Gate,
@@ -129,6 +132,7 @@ impl Connection {
                 shares_memory: false,
             },
             windows: Vec::new(),
+            has_buffered_stores: Cell::new(false),
             windows_offered: 0,
             gate: Gate::default(),
             epoch,

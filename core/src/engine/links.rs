@@ -312,7 +312,11 @@ impl State {
                 continue;
             };
             match connection.phase {
-                Phase::Open | Phase::Doomed(_) => continue,
+                Phase::Open => {
+                    next = next.min(connection.sweep_windows(now));
+                    continue;
+                }
+                Phase::Doomed(_) => continue,
                 Phase::Resting(_) if self.pause.is_on() => continue,
                 _ if now >= connection.deadline => {
                     let (limit, setting) = (self.tuning.silence_timeout, SILENCE_TIMEOUT.name);

@@ -2,6 +2,7 @@
 //!
 //! They take effect at the target in the order posted. Most do so by being applied as they arrive.
 //! A long get or a direct put takes effect later, so what could conflict with it waits here.
+//! Only long gets overlap each other.
 
 use super::connection::Connection;
 use super::op::{Detail, Op, Stage};
@@ -83,7 +84,7 @@ impl<F: Device> Engine<F> {
         if data.is_none()
             && let Some(to) = self.state.shortcut(peer, post)
             // SAFETY: the caller's promise.
-            && unsafe { to.put_in_place(at, &buffers) }
+            && unsafe { to.put_in_place(at, &buffers, post.flags) }
         {
             return self.state.end_unlisted(post);
         }
@@ -232,7 +233,7 @@ impl State {
         let counts = &connection.in_flight;
         let conflicts = match op.kind {
             OpKind::Flush => counts.one_sided,
-            OpKind::Get => counts.slow_puts,
+            OpKind::Get if op.buffers.len() > PROMPT_GET => counts.slow_puts,
             _ => counts.slow_puts + counts.slow_gets,
         };
         if conflicts > 0 {

@@ -4,16 +4,20 @@ use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::{Ordering, fence};
+use core::time::Duration;
 
 use super::connection::Connection;
 use super::op::{Detail, Op};
 use super::target::rights_for;
-use super::{Buffers, Engine, OpKind, State};
+use super::{Buffers, Engine, Flags, OpKind, State};
 use crate::atomic::{Datatype, Operation};
 use crate::device::{Device, DeviceList};
 use crate::memory::{SharedMemory, Span, try_push, try_vec};
 use crate::region::{Backing, Bounds, Exposed, Window};
-use crate::{ErrorKind, Peer, Region, RegionOptions, Remote, Result, Rights, atomic};
+use crate::{ErrorKind, Instant, Peer, Region, RegionOptions, Remote, Result, Rights, atomic};
+
+/// How long we may keep the memory of a peer's window after its end, of which no one tells us.
+const SWEEP: Duration = Duration::from_secs(1);
 
 /// Our windows, oldest first, for the links that have yet to hear of them.
 #[derive(Default)]
@@ -165,7 +169,6 @@ impl State {
         else {
             return;
         };
-        connection.windows.retain(|mapped| mapped.window.is_live());
         if let Some((key, bounds)) = window.published() {
             // Without the mapping, the window is still reached through the stream.
             let _ = try_push(
@@ -177,10 +180,30 @@ impl State {
                 },
             );
         }
+        let next = connection.sweep_windows(self.platform.now());
+        self.next_timer = self.next_timer.min(next);
     }
 }
 
 impl Connection {
+    /// Unmaps the windows that have ended, and returns when to look again.
+    pub(super) fn sweep_windows(&mut self, now: Instant) -> Instant {
+        self.windows.retain(|mapped| mapped.window.is_live());
+        match self.windows.is_empty() {
+            true => Instant::NEVER,
+            false => now + SWEEP,
+        }
+    }
+
+    /// Waits for our stores to the peer's windows to leave the CPU, as a later load would not.
+    #[inline(always)]
+    fn drain_stores(&self) {
+        if self.has_buffered_stores.get() {
+            self.has_buffered_stores.set(false);
+            fence(Ordering::SeqCst);
+        }
+    }
+
     /// Carries out a one-sided operation here and now, if that needs nothing of the peer. One that
     /// is to fail goes to the peer too, so that there is one judge.
     ///
@@ -191,9 +214,12 @@ impl Connection {
         unsafe {
             match (op.kind, &op.detail) {
                 _ if !self.is_settled() => false,
-                (OpKind::Flush, _) => self.late_error.is_none(),
+                (OpKind::Flush, _) => {
+                    self.drain_stores();
+                    self.late_error.is_none()
+                }
                 (OpKind::Put, Detail::Remote(at)) if op.envelope.data.is_none() => {
-                    self.put_in_place(*at, &op.buffers)
+                    self.put_in_place(*at, &op.buffers, op.post.flags)
                 }
                 (OpKind::Get, Detail::Remote(at)) => self.get_in_place(*at, &op.buffers),
                 (
@@ -226,12 +252,16 @@ impl Connection {
     /// # Safety
     /// `buffers` are readable.
     #[inline(always)]
-    pub(super) unsafe fn put_in_place(&self, at: Remote, buffers: &Buffers) -> bool {
+    pub(super) unsafe fn put_in_place(&self, at: Remote, buffers: &Buffers, flags: Flags) -> bool {
         let Some(target) = self.mapped(at, buffers.len() as u64, Rights::WRITE) else {
             return false;
         };
         // SAFETY: the caller's promise, and `mapped` has checked the range of the window.
         unsafe { buffers.copy_to(target) };
+        self.has_buffered_stores.set(true);
+        if !flags.contains(Flags::LOCAL) {
+            self.drain_stores();
+        }
         true
     }
 
@@ -242,6 +272,7 @@ impl Connection {
         let Some(source) = self.mapped(at, buffers.len() as u64, Rights::READ) else {
             return false;
         };
+        self.drain_stores();
         // SAFETY: the caller's promise, and `mapped` has checked the range of the window.
         unsafe { buffers.store(0, source.bytes()) };
         true
@@ -269,6 +300,7 @@ impl Connection {
         if !datatype.is_native() || !target.start.addr().is_multiple_of(size) {
             return None;
         }
+        self.drain_stores();
         for at in (0..target.len).step_by(size) {
             let mut old = [0; 8];
             // SAFETY: the caller's promise. The results may overlap the operands, so each is

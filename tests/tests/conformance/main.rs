@@ -1,6 +1,7 @@
 //! What every device must do. A device joins with one line at the end of this file, and each case
 //! then runs on it once for each way of forcing the protocols.
 
+mod atomics;
 mod lifecycle;
 mod messages;
 mod notification;
@@ -36,9 +37,12 @@ macro_rules! device {
                     both_directions_at_once, batches_keep_order, a_late_receiver_catches_up,
                     own_address_loops_back;
                 notification: active_messages_are_answered, queues_lose_nothing, triggers_wait_for_their_counter,
-                    multi_receive_is_released_once, the_descriptor_wakes_a_sleeper;
+                    multi_receive_is_released_once, the_descriptor_wakes_a_sleeper, handlers_come_and_go,
+                    triggers_fire_in_order, multi_receive_cuts_what_does_not_fit;
                 one_sided: puts_and_gets_cross_segments, bad_accesses_change_nothing, accesses_keep_their_order,
-                    put_with_data_is_reported, atomics_apply_once, a_revoked_region_is_left_alone;
+                    put_with_data_is_reported, a_revoked_region_is_left_alone, a_short_get_follows_a_long_one,
+                    a_fence_holds_what_follows, contexts_hear_of_their_own_accesses, a_revoked_region_tells_nothing;
+                atomics: atomics_apply_once, every_valid_atomic_works, an_element_lies_in_one_segment;
                 lifecycle: close_delivers_what_was_sent, a_closed_peer_fails_only_its_own, only_key_or_address_admits,
                     a_pause_holds_and_resumes, a_restart_keeps_everything;
             }

@@ -221,3 +221,108 @@ pub fn the_descriptor_wakes_a_sleeper(rig: &Rig) {
         },
     );
 }
+
+pub fn handlers_come_and_go(rig: &Rig) {
+    const LONGEST: usize = 1 << 20;
+    rig.pair(
+        |a| {
+            let peer = a.peer;
+            let too_long = a.send_active(peer, 1, &[], &vec![0; LONGEST + 1]);
+            assert_eq!(too_long.unwrap_err().kind(), ErrorKind::Invalid);
+            a.send_active(peer, 404, &[], &pattern(100_000, 0)).unwrap();
+            a.send_active(peer, u32::MAX, &[7; 16], &pattern(LONGEST, 1))
+                .unwrap();
+            a.meet();
+            a.send_active(peer, u32::MAX, &[], &[]).unwrap();
+        },
+        |b| {
+            let (note, heard) = mpsc::channel();
+            let install = |b: &mut tagwire::Endpoint, name: &'static str| {
+                let note = note.clone();
+                b.set_handler(u32::MAX, move |message, _| {
+                    note.send((name, message.args().to_vec(), message.payload().to_vec()))
+                        .unwrap();
+                })
+                .unwrap();
+            };
+            let next = |b: &mut tagwire::Endpoint| {
+                let mut message = None;
+                b.wait_until(None, |_| {
+                    message = heard.try_recv().ok();
+                    message.is_some()
+                })
+                .unwrap();
+                message.unwrap()
+            };
+            install(b, "first");
+            assert!(next(b) == ("first", vec![7; 16], pattern(LONGEST, 1)));
+            install(b, "second");
+            b.meet();
+            assert_eq!(next(b), ("second", vec![], vec![]));
+        },
+    );
+}
+
+pub fn triggers_fire_in_order(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let (peer, counter) = (a.peer, Counter::new().unwrap());
+            counter.add_errors(100);
+            let sends = [(3u8, 20), (1, 10), (5, 31), (4, 20), (2, 10)].map(|(turn, threshold)| {
+                a.start(Op::send(peer, 1, vec![turn]).after(&counter, threshold))
+                    .unwrap()
+            });
+            a.run(Op::send(peer, 1, &0u8).after(&counter, 0)).unwrap();
+            counter.set(30);
+            assert!(!a.test_for(&sends[2], A_WHILE));
+            // No one wakes an endpoint for a counter that another thread moves.
+            let mover = std::thread::spawn(move || {
+                std::thread::sleep(A_WHILE);
+                counter.add(1);
+            });
+            sends
+                .into_iter()
+                .for_each(|send| drop(a.wait(send).unwrap()));
+            mover.join().unwrap();
+        },
+        |b| {
+            for turn in 0..6 {
+                let mut heard = 9u8;
+                b.recv(None, 1, &mut heard).unwrap();
+                assert_eq!(heard, turn);
+            }
+        },
+    );
+}
+
+pub fn multi_receive_cuts_what_does_not_fit(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let peer = a.peer;
+            a.meet();
+            for len in [60, 70_000, 8] {
+                a.send(peer, 1, &pattern(len, 1)[..]).unwrap();
+            }
+        },
+        |b| {
+            let peer = b.peer;
+            drop(b.recv_many(peer, 1, vec![0; 100], 1).unwrap());
+            let mut buffer = b.recv_many(peer, 1, vec![0; 100], 1).unwrap();
+            b.meet();
+            assert_eq!(b.recv(peer, 1, &mut 0u64).unwrap().len, 8);
+            let mut lens = Vec::new();
+            b.wait_until(None, |b| {
+                while let Some(message) = b.next_message(&mut buffer).transpose() {
+                    lens.push(message.map(|it| it.1.len()).map_err(|it| it.sent_len()));
+                }
+                buffer.is_released()
+            })
+            .unwrap();
+            assert_eq!(lens, [Ok(60), Err(Some(70_000))]);
+            assert_eq!(
+                buffer.take_buffer().unwrap(),
+                [pattern(60, 1), pattern(40, 1)].concat()
+            );
+        },
+    );
+}

@@ -1,15 +1,16 @@
-//! Puts, gets and atomics, on registered memory and on windows.
+//! Puts and gets, on registered memory and on windows.
 
-use tagwire::{Counter, Datatype, ErrorKind, Op, Operation, Region, RegionOptions, Remote, Rights};
+use tagwire::raw::Reporting;
+use tagwire::{Counter, ErrorKind, Op, Operation, Region, RegionOptions, Remote, Rights};
 
 use crate::messages::cut;
-use crate::rig::{Rig, Side, pattern};
+use crate::rig::{A_WHILE, Rig, Side, pattern};
 
 const LEN: usize = 400_000;
 /// The keys of a region of one segment, a region of several, and a window.
 const KEYS: [u64; 3] = [1, 2, 3];
 
-fn serve_all_kinds(side: &mut Side, options: &RegionOptions) -> [Region; 3] {
+pub fn serve_all_kinds(side: &mut Side, options: &RegionOptions) -> [Region; 3] {
     let keyed = |key| options.clone().key(key);
     let regions = [
         side.register(vec![vec![0; LEN]], &keyed(1)).unwrap(),
@@ -23,7 +24,7 @@ fn serve_all_kinds(side: &mut Side, options: &RegionOptions) -> [Region; 3] {
     regions
 }
 
-fn find_all_kinds(side: &mut Side) -> [Remote; 3] {
+pub fn find_all_kinds(side: &mut Side) -> [Remote; 3] {
     let mut bases = [0u64; 3];
     side.recv(None, 0, &mut bases).unwrap();
     std::array::from_fn(|at| Remote::new(KEYS[at], bases[at]))
@@ -197,68 +198,6 @@ pub fn put_with_data_is_reported(rig: &Rig) {
     );
 }
 
-pub fn atomics_apply_once(rig: &Rig) {
-    rig.pair(
-        |a| {
-            let peer = a.peer;
-            for at in find_all_kinds(a) {
-                let adds: Vec<_> = (0..100)
-                    .map(|_| {
-                        a.start(Op::fetch(
-                            peer,
-                            at,
-                            Datatype::U64,
-                            Operation::Sum,
-                            vec![1u64],
-                        ))
-                        .unwrap()
-                    })
-                    .collect();
-                assert!(
-                    adds.into_iter()
-                        .map(|request| a.wait(request).unwrap().1[0])
-                        .eq(0..100)
-                );
-                assert_eq!(a.compare_swap(peer, at, 7u64, 1), Ok(100));
-                assert_eq!(a.compare_swap(peer, at, 100u64, 5), Ok(100));
-                assert_eq!(a.fetch(peer, at, Operation::Read, 0u64), Ok(5));
-
-                let (array, mut values) = (at.offset(32), [0i32; 1024]);
-                a.atomic(peer, array, Operation::Write, &[-3i32; 1024])
-                    .unwrap();
-                a.atomic(peer, array, Operation::Product, &[2i32; 1024])
-                    .unwrap();
-                a.run(Op::fetch(
-                    peer,
-                    array,
-                    Datatype::I32,
-                    Operation::Max,
-                    &mut values,
-                ))
-                .unwrap();
-                assert_eq!(values, [-6; 1024]);
-
-                let complex = at.offset(8192);
-                a.atomic(peer, complex, Operation::Sum, &[[0f64, 1.0]])
-                    .unwrap();
-                assert_eq!(
-                    a.fetch(peer, complex, Operation::Product, [0f64, 1.0]),
-                    Ok([0.0, 1.0])
-                );
-                assert_eq!(
-                    a.fetch(peer, complex, Operation::Read, [0f64; 2]),
-                    Ok([-1.0, 0.0])
-                );
-            }
-            a.meet();
-        },
-        |b| {
-            let _regions = serve_all_kinds(b, &RegionOptions::default());
-            b.meet();
-        },
-    );
-}
-
 pub fn a_revoked_region_is_left_alone(rig: &Rig) {
     rig.pair(
         |a| {
@@ -281,6 +220,152 @@ pub fn a_revoked_region_is_left_alone(rig: &Rig) {
                 b.meet();
                 assert!(segments.iter().flatten().all(|byte| *byte == 0));
             }
+        },
+    );
+}
+
+pub fn a_revoked_region_tells_nothing(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let peer = a.peer;
+            for at in find_all_kinds(a) {
+                let gets =
+                    [LEN, 8, LEN].map(|len| a.start(Op::get(peer, at, vec![0u8; len])).unwrap());
+                a.meet_without_progress();
+                for get in gets {
+                    let bytes = match a.wait(get) {
+                        Ok((_, bytes)) => bytes,
+                        Err(failed) => {
+                            assert_eq!(failed.error.kind(), ErrorKind::BadKey);
+                            failed.buffer.unwrap()
+                        }
+                    };
+                    assert!(!bytes.contains(&0xee));
+                }
+                a.meet();
+                // The key now names another region.
+                a.meet();
+                let mut byte = 0u8;
+                a.get(peer, at, &mut byte).unwrap();
+                assert_eq!(byte, 5);
+                a.meet();
+            }
+        },
+        |b| {
+            for region in serve_all_kinds(b, &RegionOptions::default()) {
+                let same_key = RegionOptions::default().key(region.key());
+                b.meet();
+                b.progress();
+                let mut segments = b.revoke(region).unwrap();
+                segments.iter_mut().for_each(|segment| segment.fill(0xee));
+                b.meet();
+                let _successor = b.register(vec![vec![5]], &same_key).unwrap();
+                b.meet();
+                b.meet();
+                std::hint::black_box(segments);
+            }
+        },
+    );
+}
+
+pub fn a_short_get_follows_a_long_one(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let peer = a.peer;
+            for at in find_all_kinds(a) {
+                a.meet();
+                let long = a.start(Op::get(peer, at, vec![0u8; LEN])).unwrap();
+                let mut later = 0u8;
+                a.get(peer, at.offset(LEN as u64 - 1), &mut later).unwrap();
+                let earlier = a.wait(long).unwrap().1[LEN - 1];
+                assert!(earlier <= later, "{earlier}, then {later} at {at:?}");
+                a.send(peer, 1, &()).unwrap();
+            }
+        },
+        |b| {
+            for region in serve_all_kinds(b, &RegionOptions::default()) {
+                let (done, mut clock) = (b.irecv(None, 1, vec![0u8]).unwrap(), 0u8);
+                b.meet();
+                while !b.is_done(&done) {
+                    match b.progress() {
+                        true => clock = clock.saturating_add(1),
+                        false => std::thread::yield_now(),
+                    }
+                    region.write(LEN - 1, &clock).unwrap();
+                }
+            }
+        },
+    );
+}
+
+pub fn a_fence_holds_what_follows(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let peer = a.peer;
+            for at in find_all_kinds(a) {
+                let unmatched = a.start(Op::send(peer, 1, vec![0u8]).synchronous()).unwrap();
+                let fenced = a.start(Op::put(peer, at, vec![1u8]).fenced()).unwrap();
+                a.inject_put(peer, at.offset(1), &2u8).unwrap();
+                assert!(!a.test_for(&fenced, A_WHILE));
+                a.meet();
+                a.flush(peer).unwrap();
+                assert!(a.is_done(&unmatched) && a.is_done(&fenced));
+                a.meet();
+            }
+        },
+        |b| {
+            for region in serve_all_kinds(b, &RegionOptions::default()) {
+                let mut start = [9u8; 2];
+                b.meet();
+                region.read(0, &mut start).unwrap();
+                assert_eq!(start, [0, 0]);
+                b.recv(None, 1, &mut 0u8).unwrap();
+                b.meet();
+                region.read(0, &mut start).unwrap();
+                assert_eq!(start, [1, 2]);
+            }
+        },
+    );
+}
+
+pub fn contexts_hear_of_their_own_accesses(rig: &Rig) {
+    rig.pair(
+        |a| {
+            let (peer, plain) = (a.peer, Remote::new(1, 0));
+            let at = plain.to_context(3);
+            a.meet();
+            a.run(Op::put_with_data(peer, plain, &1u64, 10)).unwrap();
+            a.run(Op::put_with_data(peer, at, &1u64, 13)).unwrap();
+            a.fetch_add(peer, at, 1u64).unwrap();
+            a.fetch(peer, at, Operation::Read, 0u64).unwrap();
+            a.get(peer, at, &mut vec![0u8; LEN][..]).unwrap();
+            a.get(peer, at, &mut 0u8).unwrap();
+            a.run(Op::put_with_data(peer, at.offset(LEN as u64), &1u8, 99))
+                .unwrap_err();
+            a.meet();
+        },
+        |b| {
+            let [writes, reads, of_region] = [(); 3].map(|()| Counter::new().unwrap());
+            let region = b
+                .register(vec![vec![0; LEN]], &RegionOptions::default().key(1))
+                .unwrap();
+            region.bind(&of_region);
+            // SAFETY: the queue is a new one.
+            let engine = unsafe { b.raw() };
+            let reporting = Reporting {
+                queue: engine.open_queue().unwrap(),
+                label: 7,
+                writes: engine.attach(&writes).ok(),
+                reads: engine.attach(&reads).ok(),
+            };
+            engine.set_reporting(3, reporting).unwrap();
+            b.meet();
+            b.meet();
+            assert_eq!([writes, reads, of_region].map(|it| it.value()), [2, 3, 3]);
+            assert_eq!((b.next_put().unwrap().data, b.next_put()), (Some(10), None));
+            // SAFETY: as above.
+            let heard = std::iter::from_fn(|| unsafe { b.raw() }.pop(reporting.queue));
+            assert!(heard.map(|it| (it.label, it.data)).eq([(7, Some(13))]));
         },
     );
 }
