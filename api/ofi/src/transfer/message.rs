@@ -2,7 +2,7 @@
 
 use super::receive::Receive;
 use super::send::Send;
-use super::{data_of, many, one};
+use super::{data_of, many};
 use crate::abi::*;
 use crate::endpoint::Endpoint;
 use crate::error::{posted, required};
@@ -83,7 +83,7 @@ extern "C" fn send(
         tag: None,
         data: None,
     };
-    posted(|| send.post(&this, one(bytes, len), this.transmit.usual(), context))
+    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
 }
 
 extern "C" fn senddata(
@@ -100,7 +100,7 @@ extern "C" fn senddata(
         tag: None,
         data: Some(data),
     };
-    posted(|| send.post(&this, one(bytes, len), this.transmit.usual(), context))
+    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
 }
 
 extern "C" fn sendv(

@@ -56,7 +56,8 @@ impl Endpoint {
         work(port).inspect_err(|errno| after_failure(port, *errno))
     }
 
-    /// Posts an operation and, if it is triggered, says when it starts.
+    /// Posts an operation and, if it is triggered, says when it starts. What `post` captures stays
+    /// in registers only if it is moved in and needs no drop.
     #[inline(always)]
     fn submit(
         &self,
@@ -66,7 +67,7 @@ impl Endpoint {
     ) -> Result {
         self.with_port(
             #[inline(always)]
-            |port| {
+            move |port| {
                 let trigger = (manner.flags & FI_TRIGGER != 0)
                     .then(|| trigger_in(context, port))
                     .transpose()?;

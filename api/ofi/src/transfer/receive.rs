@@ -60,7 +60,7 @@ impl Receive {
             manner if self.tag.is_none() && manner.flags & FI_MULTI_RECV != 0 => {
                 self.post_many(endpoint, into, manner)
             }
-            manner => self.post(endpoint, into.into(), manner),
+            manner => self.post(endpoint, into, manner),
         }
     }
 
@@ -102,12 +102,12 @@ impl Receive {
     }
 
     #[inline(always)]
-    fn post(self, endpoint: &Endpoint, into: Buffers, manner: Manner) -> Result {
+    fn post(self, endpoint: &Endpoint, into: impl Into<Buffers>, manner: Manner) -> Result {
         endpoint.submit(
             manner,
             self.context,
             #[inline(always)]
-            |port| {
+            move |port| {
                 let (source, filter) = (self.source(endpoint, port)?, self.filter(endpoint));
                 let post = endpoint.receive.post(
                     self.label(endpoint) & !(FI_READ | FI_WRITE),
@@ -116,7 +116,7 @@ impl Receive {
                 );
                 // SAFETY: the application leaves the buffer to us until the receive ends.
                 Ok(Some(unsafe {
-                    port.engine.recv(source, filter, into, post)
+                    port.engine.recv(source, filter, into.into(), post)
                 }?))
             },
         )

@@ -3,7 +3,7 @@
 use tagwire::Envelope;
 use tagwire::raw::{Buffers, Inject};
 
-use super::{NO_CONTEXT, one};
+use super::NO_CONTEXT;
 use crate::abi::*;
 use crate::endpoint::{Endpoint, Manner};
 use crate::error::{Errno, Result, refuse};
@@ -31,7 +31,7 @@ impl Send {
     pub fn post(
         self,
         endpoint: &Endpoint,
-        bytes: Buffers,
+        bytes: impl Into<Buffers>,
         manner: Manner,
         context: Context,
     ) -> Result {
@@ -45,9 +45,9 @@ impl Send {
             manner,
             context,
             #[inline(always)]
-            |port| {
+            move |port| {
                 let (peer, inbox) = port.destination(self.to)?;
-                let post = endpoint.transmit.post(label, manner, context);
+                let (bytes, post) = (bytes.into(), endpoint.transmit.post(label, manner, context));
                 // SAFETY: the application keeps the bytes until the send ends, unless they are copied.
                 Ok(unsafe { port.engine.send(peer, self.envelope(inbox), bytes, post) }?)
             },
@@ -85,7 +85,7 @@ impl Send {
     /// Credit may not come until the peer posts a receive, which it may not do until we go on.
     #[cold]
     fn copy(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
-        self.post(endpoint, one(bytes, len), Manner::INJECT, NO_CONTEXT)
+        self.post(endpoint, bytes.span(len), Manner::INJECT, NO_CONTEXT)
     }
 }
 

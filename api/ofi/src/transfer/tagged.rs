@@ -2,7 +2,7 @@
 
 use super::receive::Receive;
 use super::send::Send;
-use super::{data_of, many, one};
+use super::{data_of, many};
 use crate::abi::*;
 use crate::endpoint::Endpoint;
 use crate::error::{posted, required};
@@ -90,7 +90,7 @@ extern "C" fn send(
         tag: Some(tag),
         data: None,
     };
-    posted(|| send.post(&this, one(bytes, len), this.transmit.usual(), context))
+    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
 }
 
 extern "C" fn senddata(
@@ -108,7 +108,7 @@ extern "C" fn senddata(
         tag: Some(tag),
         data: Some(data),
     };
-    posted(|| send.post(&this, one(bytes, len), this.transmit.usual(), context))
+    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
 }
 
 extern "C" fn sendv(
