@@ -80,7 +80,7 @@ impl Span {
     ///
     /// # Safety
     /// The span is writable and does not overlap `bytes`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn store(self, bytes: &[u8]) -> usize {
         let len = self.len.min(bytes.len());
         // SAFETY: the caller's promise, and both sides hold `len` bytes.

@@ -273,7 +273,7 @@ impl<F: Device> Endpoint<F> {
         true
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take_result(&mut self, op: OpId) -> Result<Status> {
         let completion = self.engine.take(op).ok_or(ErrorKind::Invalid)?;
         self.result_of(&completion)

@@ -94,7 +94,7 @@ impl Buffers {
     ///
     /// # Safety
     /// The pieces are the caller's, and writable.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) unsafe fn store(&self, offset: usize, bytes: &[u8]) -> usize {
         // SAFETY: the caller's promise.
         unsafe {

@@ -65,7 +65,7 @@ impl<F: Device> Engine<F> {
     }
 
     /// One pause of a wait whose last progress `worked` or did not. False past the deadline.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn rest(&mut self, idle: &mut Idle, worked: bool, deadline: Instant) -> bool {
         match self.plan_rest(idle, worked, deadline) {
             Rest::Poll => {}

@@ -142,7 +142,7 @@ fn violation(what: &str) -> Error {
 }
 
 impl State {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn on_message(&mut self, source: Peer, envelope: Envelope, payload: &[u8]) {
         if !self.peers[source].loan.spend(cost(payload.len())) {
             return self.on_overdraft(source);
@@ -165,7 +165,7 @@ impl State {
     }
 
     /// Completes the posted receive that takes a whole eager message, if there is one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn deliver(&mut self, source: Peer, envelope: Envelope, payload: &[u8]) -> bool {
         let Some(index) = self.match_posted(source, envelope, payload.len() as u64) else {
             return false;

@@ -4,6 +4,9 @@
 //! in order. Devices deliver bytes to the engine's state, which matches, stores and completes, and
 //! notes what must be sent in reply. Connections with something to send are served. Now and then,
 //! devices and timers get a tick.
+//!
+//! The hot paths are inlined into their callers, except without an OS: a copy at each call would
+//! take an image past its budget for code.
 
 mod active;
 mod buffers;

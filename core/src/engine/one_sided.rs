@@ -72,7 +72,7 @@ impl<F: Device> Engine<F> {
     ///
     /// # Safety
     /// As for [`send`](Self::send).
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn put(
         &mut self,
         peer: Peer,
@@ -104,7 +104,7 @@ impl<F: Device> Engine<F> {
     ///
     /// # Safety
     /// As for [`recv`](Self::recv).
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn get(
         &mut self,
         peer: Peer,
@@ -131,7 +131,7 @@ impl<F: Device> Engine<F> {
     /// # Safety
     /// As for [`send`](Self::send) for the operands and comparands, and as for
     /// [`recv`](Self::recv) for the results.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn atomic(
         &mut self,
         peer: Peer,

@@ -63,7 +63,7 @@ impl Ops {
     }
 
     /// Ends an operation that is on no list.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn complete(&mut self, index: u32, error: Option<ErrorKind>) {
         let op = &mut self.slab[index];
         (op.stage, op.error) = (Stage::Done, error);
@@ -141,7 +141,7 @@ impl Ops {
         );
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn pop(&mut self, queue: Queue) -> Option<Completion> {
         self.unlink_first(queue).map(|index| self.release(index))
     }
@@ -165,7 +165,7 @@ impl Ops {
         Some(&self.slab[self.queues.get(usize::from(queue.0))?.as_ref()?.first()?])
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take(&mut self, id: OpId) -> Option<Completion> {
         let index = self
             .slab

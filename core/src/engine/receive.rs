@@ -16,7 +16,7 @@ impl<F: Device> Engine<F> {
     ///
     /// # Safety
     /// The buffers stay writable, and otherwise unused, until the operation ends.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn recv(
         &mut self,
         source: Option<Peer>,
@@ -50,7 +50,7 @@ impl<F: Device> Engine<F> {
     ///
     /// # Safety
     /// `buffer` is writable.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn recv_at_once(
         &mut self,
         source: Peer,
@@ -215,7 +215,7 @@ impl State {
     }
 
     /// Finds the receive for a message that has begun to arrive, and gives it the envelope.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn match_posted(
         &mut self,
         source: Peer,

@@ -46,7 +46,7 @@ impl<F: Device> Engine<F> {
     /// # Safety
     /// The buffers stay readable and unchanged until the operation ends; with [`Flags::COPY`],
     /// until this returns.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn send(
         &mut self,
         peer: Peer,
@@ -78,7 +78,7 @@ impl<F: Device> Engine<F> {
     }
 
     /// `flags` are those of a send; an inject has none, and no limit but the device's.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn send_inline(
         &mut self,
         peer: Peer,

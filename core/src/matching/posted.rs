@@ -58,7 +58,7 @@ impl Posted {
             .map(|entry| (entry, self.nodes[entry].op))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remove(&mut self, entry: u32) {
         if self.nodes[entry].order == 0 {
             self.recent.unlink(&mut self.nodes, entry);
