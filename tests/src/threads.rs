@@ -50,3 +50,16 @@ pub fn all_in_time(jobs: Vec<Box<dyn FnOnce() + Send>>) {
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 }
+
+/// A file of zeros for an ivshmem region, which has no name to leave behind, and a path to it.
+#[cfg(target_os = "linux")]
+pub fn region_file(len: u64) -> (std::fs::File, String) {
+    use std::os::fd::FromRawFd;
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"region".as_ptr(), libc::MFD_CLOEXEC) };
+    assert!(descriptor >= 0, "{}", std::io::Error::last_os_error());
+    // SAFETY: the descriptor is new.
+    let file = unsafe { std::fs::File::from_raw_fd(descriptor) };
+    file.set_len(len).unwrap();
+    (file, format!("/proc/self/fd/{descriptor}"))
+}

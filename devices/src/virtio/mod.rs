@@ -7,6 +7,8 @@ mod card;
 mod neighbours;
 mod socket;
 mod station;
+#[cfg(test)]
+mod tests;
 
 use alloc::string::String;
 use alloc::sync::Arc;

@@ -64,3 +64,5 @@ device!(udp_lossy_on_rails: Rig::new("udp")
 mod cards;
 #[cfg(target_os = "linux")]
 mod illumos;
+#[cfg(target_os = "linux")]
+mod ivshmem;
