@@ -159,7 +159,42 @@ NO_OS := x86_64-unknown-none aarch64-unknown-none riscv64gc-unknown-none-elf
 cross: cross-none
 cross-none:
 	toolchain=$$(tests/cross-toolchain $(NO_OS)) && PATH=$$toolchain/bin:$$PATH \
-	    cargo clippy --locked -p tagwire-core -p tagwire-devices $(NO_OS:%=--target=%) -- -D warnings
+	    cargo clippy --locked -p tagwire-core -p tagwire-devices -p tagwire-bare -p tagwire-bare-c \
+	    $(NO_OS:%=--target=%) -- -D warnings
+
+BARE_TARGET ?= x86_64-unknown-none
+BARE_CARGO = toolchain=$$("$(CURDIR)/tests/cross-toolchain" $(BARE_TARGET)) && \
+    PATH=$$toolchain/bin:$$PATH CARGO_TARGET_DIR="$(TARGET_DIR)" cargo
+BARE_RELEASE = $(TARGET_DIR)/$(BARE_TARGET)/release
+IMAGES := $(TARGET_DIR)/bare-metal
+CBINDGEN := cbindgen --quiet --config api/bare-c/cbindgen.toml --output api/bare-c/include/tagwire.h api/bare-c/src/lib.rs
+
+.PHONY: bare-metal bare-image bare-c-image bare-library bare-header
+bare-metal: bare-image $(if $(SHORT),,bare-c-image) ## Boot images without an OS in QEMU, and print their budgets (ONLY)
+	tests/need apt binutils qemu-system-x86
+	cd tests/bare-metal && cargo fmt --check
+	$(if $(SHORT),,cd tests/bare-metal && $(BARE_CARGO) clippy --release --locked -- -D warnings)
+	cd tests/bare-metal && $(BARE_CARGO) build --release --locked --no-default-features
+	install "$(BARE_RELEASE)/image" "$(IMAGES)/rust-small"
+	tests/bare-metal-suite "$(TARGET_DIR)"
+bare-image: ## Build the template image, and its partner on Linux
+	cd tests/bare-metal && $(BARE_CARGO) build --release --locked
+	install -D "$(BARE_RELEASE)/image" "$(IMAGES)/rust"
+	$(CARGO) build --locked --workspace --bin tagwire --example bare-metal-host
+bare-c-image: bare-library
+	tests/need apt cbindgen-web gcc
+	$(CBINDGEN) --verify
+	mkdir -p "$(IMAGES)"
+	gcc -O2 -Wall -Wextra -Werror -ffreestanding -nostdlib -static -no-pie -fno-pie -fno-stack-protector \
+	    -mgeneral-regs-only -mrdrnd -Iapi/bare-c/include -Wl,--gc-sections,--build-id=none,-z,noexecstack \
+	    -T tests/bare-metal/link.ld -o "$(IMAGES)/c" \
+	    tests/bare-metal/src/boot.s tests/bare-metal/c/main.c "$(BARE_RELEASE)/libtagwire_bare_c.a"
+bare-library: ## Build the static library for unikernels written in C (BARE_TARGET)
+	$(BARE_CARGO) rustc --release --locked -p tagwire-bare-c --target $(BARE_TARGET) --crate-type staticlib \
+	    $(addprefix --config profile.release.,'opt-level="s"' lto=true codegen-units=1)
+bare-header: ## Generate that library's header
+	tests/need apt cbindgen-web
+	$(CBINDGEN)
 
 .PHONY: network
 network: ## Run tcp and udp between network namespaces, through loss, cuts, deaths and checkpoints
