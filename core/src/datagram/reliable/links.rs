@@ -1,9 +1,10 @@
 //! The table of links, and which of them need attention.
 
 use alloc::boxed::Box;
-use core::mem;
-
+use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
+use core::mem;
 
 use super::stream::Stream;
 use super::wire::LINK_MASK;
@@ -32,7 +33,8 @@ pub struct Entry<R> {
     /// For [`Share::count`](super::share::Share::count).
     pub counted_in: u32,
     is_touched: bool,
-    is_timed: bool,
+    /// The time of its live entry among the timers.
+    queued: Instant,
 }
 
 /// Each list has room for every link, so joining one cannot fail.
@@ -44,8 +46,8 @@ pub struct Links<R> {
     offset: u32,
     /// Those that got a packet in this poll.
     touched: Vec<Link>,
-    /// Those that may have a timer running.
-    timed: Vec<Link>,
+    /// An entry that an earlier one has replaced stays until its time, so there is room for two each.
+    timers: BinaryHeap<Reverse<(Instant, Link)>>,
     doomed: Vec<Link>,
     /// No link's timer ends before this.
     pub due: Instant,
@@ -58,7 +60,7 @@ impl<R: Copy + Eq> Links<R> {
             by_connection: Vec::new(),
             offset,
             touched: Vec::new(),
-            timed: Vec::new(),
+            timers: BinaryHeap::new(),
             doomed: Vec::new(),
             due: Instant::NEVER,
         }
@@ -78,9 +80,11 @@ impl<R: Copy + Eq> Links<R> {
         if count > LINK_MASK as usize {
             return Err(error!(Exhausted, "a device has {LINK_MASK} links at most"));
         }
-        for list in [&mut self.touched, &mut self.timed, &mut self.doomed] {
+        for list in [&mut self.touched, &mut self.doomed] {
             list.try_reserve(count - list.len())?;
         }
+        let missing = (2 * count).saturating_sub(self.timers.len());
+        self.timers.try_reserve(missing)?;
         self.entries.insert(Entry {
             peer,
             connection: Link::MAX,
@@ -89,7 +93,7 @@ impl<R: Copy + Eq> Links<R> {
             fate: Fate::Alive,
             counted_in: 0,
             is_touched: false,
-            is_timed: false,
+            queued: Instant::NEVER,
         })
     }
 
@@ -109,7 +113,7 @@ impl<R: Copy + Eq> Links<R> {
         if let Some(place) = self.by_connection.get_mut(entry.connection as usize) {
             *place = None;
         }
-        for list in [&mut self.touched, &mut self.timed, &mut self.doomed] {
+        for list in [&mut self.touched, &mut self.doomed] {
             list.retain(|listed| *listed != link);
         }
         Some(entry)
@@ -162,18 +166,38 @@ impl<R: Copy + Eq> Links<R> {
         let Some(due) = self.live(link).map(|stream| stream.due(now)) else {
             return;
         };
-        self.due = self.due.min(due);
-        if due != Instant::NEVER && !mem::replace(&mut self.entries[link].is_timed, true) {
-            self.timed.push(link);
+        if due < self.entries[link].queued {
+            self.queue(link, due);
         }
     }
 
-    /// Touches every link that has a timer. Each is scheduled afresh when it has been served.
-    pub fn touch_timed(&mut self) {
+    fn queue(&mut self, link: Link, due: Instant) {
+        self.entries[link].queued = due;
+        self.due = self.due.min(due);
+        if self.timers.len() < self.timers.capacity() {
+            return self.timers.push(Reverse((due, link)));
+        }
+        self.timers.clear();
+        for (link, entry) in self.entries.iter() {
+            if entry.queued != Instant::NEVER {
+                self.timers.push(Reverse((entry.queued, link)));
+            }
+        }
+    }
+
+    /// Touches the links whose time has come. Each is scheduled afresh when it has been served.
+    pub fn touch_due(&mut self, now: Instant) {
         self.due = Instant::NEVER;
-        while let Some(link) = self.timed.pop() {
-            self.entries[link].is_timed = false;
-            self.touch(link);
+        while let Some(&Reverse((time, link))) = self.timers.peek() {
+            if time > now {
+                self.due = time;
+                return;
+            }
+            self.timers.pop();
+            if let Some(entry) = self.get(link).filter(|entry| entry.queued == time) {
+                entry.queued = Instant::NEVER;
+                self.touch(link);
+            }
         }
     }
 

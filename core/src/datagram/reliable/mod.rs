@@ -190,7 +190,7 @@ impl<C: Carrier> Reliable<C> {
         } = &mut self.protocol;
         let carrier = &mut self.carrier;
         if links.due <= now {
-            links.touch_timed();
+            links.touch_due(now);
         }
         while let Some(link) = links.next_touched() {
             let remote = links.get(link).and_then(|entry| entry.unsurveyed.take());
