@@ -202,7 +202,7 @@ impl<S: Sharing> Fabric for Sockets<S> {
         if remote.host() != self.host && remote.host() != 0 && self.host != 0 {
             return Err(error!(
                 Unreachable,
-                "the peer has another host, network namespace or user"
+                "the peer has another host or network namespace"
             ));
         }
         let socket = new_socket()?;
