@@ -152,11 +152,15 @@ check-card: ## Check a real card in this machine (DEVICE=hfi1, verbs or mellanox
 	$(SUITE) conformance -- --ignored --test-threads=1 cards::$(DEVICE)::
 
 .PHONY: cross
-cross: ## Check that the source builds for other systems
+cross: ## Check the source for illumos and for no OS, and test it on aarch64 (SHORT: only illumos)
+
+.PHONY: cross-illumos cross-aarch64
+cross: cross-illumos $(if $(SHORT),,cross-aarch64 cross-none)
+cross-illumos cross-aarch64:
+	tests/cross $(@:cross-%=%)
 
 NO_OS := x86_64-unknown-none aarch64-unknown-none riscv64gc-unknown-none-elf
 .PHONY: cross-none
-cross: cross-none
 cross-none:
 	toolchain=$$(tests/cross-toolchain $(NO_OS)) && PATH=$$toolchain/bin:$$PATH \
 	    cargo clippy --locked -p tagwire-core -p tagwire-devices -p tagwire-bare -p tagwire-bare-c \

@@ -32,7 +32,8 @@ pub fn interfaces() -> Result<Vec<Interface>> {
 /// # Safety
 /// `entry` comes from `getifaddrs`.
 unsafe fn describe(entry: &libc::ifaddrs) -> Option<Interface> {
-    let has = |flag: libc::c_int| u64::from(entry.ifa_flags) & flag as u64 != 0;
+    // The flags have 32 bits on Linux, and 64 on illumos.
+    let has = |flag: libc::c_int| i128::from(entry.ifa_flags) & i128::from(flag) != 0;
     // SAFETY: the name is a C string; the address and mask are null or of the address's family.
     let (name, address, mask) = unsafe {
         let family = entry.ifa_addr.as_ref()?.sa_family.into();

@@ -16,7 +16,7 @@ fn every_device_and_setting_is_listed() {
         row.unwrap_or_else(|| panic!("no {name} in {out}"))
     };
     for device in catalog::devices() {
-        assert!(row(device.name).iter().any(|word| *word == "usable"));
+        assert!(row(device.name).contains(&"usable"));
     }
     for setting in catalog::settings() {
         assert!(row(setting.name).len() >= 3);
