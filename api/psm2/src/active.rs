@@ -108,6 +108,7 @@ const UNHEARD: Post = Post {
 
 impl Endpoint {
     /// Runs what is due, unless a handler is running already. Returns whether there was any.
+    #[inline(never)]
     pub(crate) fn run_handlers(&self) -> Outcome<bool> {
         /// Peers that keep sending must not keep the program from its own work for ever.
         const BATCH: usize = 1024;

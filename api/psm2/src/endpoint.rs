@@ -78,14 +78,16 @@ impl Endpoint {
     }
 
     /// Makes progress, runs the handlers that are due, and returns whether anything happened.
-    #[inline(never)]
     pub(crate) fn progress(&self) -> Outcome<bool> {
-        self.polled.store(true, Relaxed);
-        let (worked, uses_active) = self.with(|open| {
-            let worked = open.engine.progress() | open.collect();
-            Ok((worked, open.active.is_used))
-        })?;
+        let (worked, uses_active) =
+            self.with(|open| Ok((self.advance(open), open.active.is_used)))?;
         Ok(worked | (uses_active && self.run_handlers()?))
+    }
+
+    #[inline(always)]
+    fn advance(&self, open: &mut Open) -> bool {
+        self.polled.store(true, Relaxed);
+        open.engine.progress() | open.collect()
     }
 
     /// Looks, and if there is nothing, makes progress once and looks again.
@@ -94,10 +96,19 @@ impl Endpoint {
         &self,
         mut look: impl FnMut(&mut Open) -> Outcome<Option<R>>,
     ) -> Outcome<Option<R>> {
-        match self.with(&mut look)? {
-            None if self.progress()? => self.with(look),
-            found => Ok(found),
+        {
+            let mut guard = self.open.lock();
+            let open = guard.as_deref_mut().ok_or_else(closed)?;
+            if let found @ Some(_) = look(open)? {
+                return Ok(found);
+            }
+            let worked = self.advance(open);
+            if !open.active.is_used {
+                return if worked { look(open) } else { Ok(None) };
+            }
         }
+        self.run_handlers()?;
+        self.with(look)
     }
 
     /// Makes progress until `look` finds something, or `timeout` has passed.

@@ -17,7 +17,7 @@ use std::time::Duration;
 const STREAK: u32 = 1000;
 
 pub(crate) struct Lock<T> {
-    favourite: libc::pthread_t,
+    favourite: usize,
     /// Written only under `streak`.
     favoured: AtomicBool,
     /// The favourite has entered without the mutex, or is about to find that it may not.
@@ -121,10 +121,23 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
+/// A call here would have every caller save its arguments.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[inline(always)]
-fn this_thread() -> libc::pthread_t {
+fn this_thread() -> usize {
+    let block;
+    // SAFETY: by the ABI, a thread's control block begins with its own address.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) block, options(nostack, pure, readonly, preserves_flags));
+    }
+    block
+}
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+#[inline(always)]
+fn this_thread() -> usize {
     // SAFETY: it has no requirements.
-    unsafe { libc::pthread_self() }
+    unsafe { libc::pthread_self() as usize }
 }
 
 const PRIVATE_EXPEDITED: libc::c_int = 1 << 3;

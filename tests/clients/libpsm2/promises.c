@@ -261,6 +261,36 @@ static void a_truncated_rendezvous_tells_its_length(void)
     EQUAL(status.msg_length, LARGE);
 }
 
+static psm2_error_t defer(psm2_ep_t ep, const psm2_error_t error, const char *text,
+                          psm2_error_token_t token)
+{
+    (void)ep, (void)error, (void)text;
+    return psm2_error_defer(token);
+}
+
+static void paths_warn_once_and_a_deferred_error_is_fatal(void)
+{
+    FILE *messages = tmpfile();
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(fileno(messages), STDERR_FILENO);
+        start_library();
+        OK(psm2_error_register_handler(NULL, defer));
+        for (int at = 0; at < 4; at++) {
+            setenv("PSM2_PATH_REC", (const char *[]){"none", "opp", "umad", "sa"}[at], 1);
+            open_endpoint(JOB_KEY);
+        }
+        exit(0);
+    }
+    int status;
+    char line[PSM2_ERRSTRING_MAXLEN];
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(WEXITSTATUS(status), 255);
+    rewind(messages);
+    REQUIRE(fgets(line, sizeof line, messages) && strstr(line, "paths are static"));
+    REQUIRE(fgets(line, sizeof line, messages) && strstr(line, "PSM2_PATH_REC=sa"));
+}
+
 enum { THREADS = 3, ROUNDS = 3000 };
 static endpoint common;
 
@@ -318,6 +348,7 @@ static const struct {
     CASE(the_threshold_chooses_the_protocol_and_the_statistics_tell),
     CASE(bad_calls_name_their_fault),
     CASE(a_truncated_rendezvous_tells_its_length),
+    CASE(paths_warn_once_and_a_deferred_error_is_fatal),
     CASE(threads_share_an_endpoint),
     CASE(affinity_changes_only_when_forced),
 };

@@ -206,9 +206,9 @@ pub union QueryArgument {
 pub type TagWords = [u32; 3];
 
 /// A `psm2_mq_tag_t` within a structure.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 #[repr(C, align(16))]
-pub struct PaddedTag(pub TagWords);
+pub struct PaddedTag(pub Cell<TagWords>);
 
 /// `psm2_mq_status_t`.
 #[repr(C)]
@@ -237,8 +237,8 @@ pub struct Status2 {
 #[repr(C)]
 pub struct RequestUser {
     pub peer: Cell<Addr>,
-    pub tag: Cell<PaddedTag>,
-    pub tagsel: Cell<PaddedTag>,
+    pub tag: PaddedTag,
+    pub tagsel: PaddedTag,
     pub buf: Cell<*mut u8>,
     pub buf_len: Cell<u32>,
     pub error_code: Cell<Code>,

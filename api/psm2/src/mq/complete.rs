@@ -23,7 +23,7 @@ fn finish<S: Report>(
         return Ok(Some(request.user.error_code.get()));
     }
     match request.state.get() {
-        State::Free | State::Claimed(_) => Err(invalid("the request has no operation")),
+        State::Free | State::Claimed => Err(invalid("the request has no operation")),
         _ => Ok(None),
     }
 }

@@ -6,6 +6,8 @@ mod request;
 mod send;
 mod statistics;
 
+use std::mem::MaybeUninit;
+
 use tagwire::Tag;
 use tagwire::raw::Span;
 
@@ -54,40 +56,43 @@ fn span_of(start: *const std::ffi::c_void, len: u32) -> Outcome<Span> {
 
 /// The two forms of a status.
 trait Report: Sized {
-    fn from_wide(status: Status2) -> Self;
+    fn write(out: &mut MaybeUninit<Self>, request: &RequestUser);
 
     /// Describes a request, if the caller wants to know.
     #[inline(always)]
     fn give(out: Out<Self>, request: &RequestUser) {
         if let Some(out) = out {
-            out.write(Self::from_wide(Status2 {
-                msg_peer: request.peer.get(),
-                msg_tag: request.tag.get(),
-                msg_length: request.send_msglen.get(),
-                nbytes: request.recv_msglen.get(),
-                error_code: request.error_code.get(),
-                context: request.context.get(),
-            }));
+            Self::write(out, request);
         }
     }
 }
 
 impl Report for Status2 {
     #[inline(always)]
-    fn from_wide(status: Status2) -> Self {
-        status
+    fn write(out: &mut MaybeUninit<Self>, request: &RequestUser) {
+        let out = out.as_mut_ptr();
+        // A whole structure would pass through the stack for its padding, and stall on the way.
+        // SAFETY: each field is written in place, and none is read.
+        unsafe {
+            (*out).msg_peer = request.peer.get();
+            (*out).msg_tag.0 = request.tag.0.clone();
+            (*out).msg_length = request.send_msglen.get();
+            (*out).nbytes = request.recv_msglen.get();
+            (*out).error_code = request.error_code.get();
+            (*out).context = request.context.get();
+        }
     }
 }
 
 impl Report for Status {
     #[inline(always)]
-    fn from_wide(status: Status2) -> Self {
-        Self {
-            msg_tag: tag_of(status.msg_tag.0).low(),
-            msg_length: status.msg_length,
-            nbytes: status.nbytes,
-            error_code: status.error_code,
-            context: status.context,
-        }
+    fn write(out: &mut MaybeUninit<Self>, request: &RequestUser) {
+        out.write(Self {
+            msg_tag: tag_of(request.tag.0.get()).low(),
+            msg_length: request.send_msglen.get(),
+            nbytes: request.recv_msglen.get(),
+            error_code: request.error_code.get(),
+            context: request.context.get(),
+        });
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use tagwire::raw::{OpId, Span};
+use tagwire::raw::{ClaimId, OpId, Span};
 use tagwire::{ErrorKind, Filter, Peer};
 
 use super::complete::hand_over;
@@ -73,7 +73,8 @@ impl Wanted {
             let Some((claim, message)) = claimed else {
                 return Ok(None);
             };
-            open.requests.begin(State::Claimed(claim));
+            open.requests.begin(request, State::Claimed);
+            request.ticket.set(claim.0);
             open.describe_message(&request.user, message)?;
             Ok(Some(request))
         })?;
@@ -108,6 +109,13 @@ impl Open {
     /// Completes a new receive if its message was waiting.
     #[inline(always)]
     fn complete_if_ended(&mut self, op: OpId) {
+        if self.engine.peek(self.requests.queue).is_some() {
+            self.complete_waiting(op);
+        }
+    }
+
+    #[inline(never)]
+    fn complete_waiting(&mut self, op: OpId) {
         if let Some(ended) = self.engine.take(op) {
             self.complete(ended, true);
         }
@@ -138,9 +146,10 @@ pub unsafe extern "C" fn psm2_mq_irecv2(
             let (filter, post) = (wanted.filter(), open.requests.post_for(request));
             // SAFETY: the caller's promise.
             let op = unsafe { open.engine.recv(wanted.source, filter, buffer.into(), post) }?;
-            open.requests.begin(State::Receiving(op));
+            open.requests.begin(request, State::Receiving);
+            request.ticket.set(op.0);
             request.user.describe(source, wanted.tag, buffer, context);
-            request.user.tagsel.set(PaddedTag(wanted.selector));
+            request.user.tagsel.0.set(wanted.selector);
             out.write(Some(request));
             open.complete_if_ended(op);
             Ok(PSM2_OK)
@@ -185,14 +194,16 @@ pub unsafe extern "C" fn psm2_mq_imrecv(
         let request = given(request.copied().flatten(), "the request")?;
         let (buffer, user) = (span_of(buffer, len)?, &request.user);
         request.endpoint().with(|open| {
-            let State::Claimed(claim) = request.state.get() else {
+            if request.state.get() != State::Claimed {
                 return Err(invalid("the request is not from a matching probe"));
-            };
+            }
+            let claim = ClaimId(request.ticket.get());
             let post = open.requests.post_for(request);
             // SAFETY: the caller's promise.
             let op = unsafe { open.engine.recv_claimed(claim, buffer.into(), post) }?;
-            request.state.set(State::Receiving(op));
-            user.describe(user.peer.get(), user.tag.get().0, buffer, context);
+            request.state.set(State::Receiving);
+            request.ticket.set(op.0);
+            user.describe(user.peer.get(), user.tag.0.get(), buffer, context);
             open.complete_if_ended(op);
             Ok(PSM2_OK)
         })
@@ -253,8 +264,8 @@ pub extern "C" fn psm2_mq_cancel(request: Option<&Req>) -> Code {
     call(Some(request.endpoint()), || {
         request.endpoint().with(|open| match request.state.get() {
             _ if request.is_send.get() => Err(invalid("a send cannot be cancelled")),
-            State::Receiving(op) if open.engine.cancel(op) => {
-                open.complete_if_ended(op);
+            State::Receiving if open.engine.cancel(OpId(request.ticket.get())) => {
+                open.collect();
                 Ok(PSM2_OK)
             }
             _ => Ok(PSM2_MQ_NO_COMPLETIONS),

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::c_void;
+use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use tagwire::raw::memory::try_box;
-use tagwire::raw::slab::{List, Slab};
-use tagwire::raw::{ClaimId, Completion, OpId, Post, Queue, Span};
+use tagwire::raw::{Completion, Post, Queue, Span};
 use tagwire::{ErrorKind, Peer};
 
 use super::statistics::Tally;
@@ -22,23 +22,26 @@ use crate::error::{Outcome, code_of, tell};
 pub(super) enum State {
     Free,
     Sending,
-    Receiving(OpId),
+    Receiving,
     /// A probe took its message out of matching.
-    Claimed(ClaimId),
+    Claimed,
     /// On the list of completed requests.
     Done,
     /// Off that list, until the program gives it back.
     Dequeued,
 }
 
-/// What `psm2_mq_req_t` points to.
+/// What `psm2_mq_req_t` points to. It never moves, so lists and operations refer to it by address.
 #[repr(C)]
 pub struct Request {
     pub(super) user: RequestUser,
     pub(super) state: Cell<State>,
     pub(super) is_send: Cell<bool>,
-    /// Its index among its endpoint's requests, which is also its operation's context.
-    place: Cell<u32>,
+    /// The engine's name for its receive, or for its claimed message.
+    pub(super) ticket: Cell<u64>,
+    previous: Cell<Req>,
+    /// The next completed request, or the next free one.
+    next: Cell<Req>,
     endpoint: AtomicPtr<Endpoint>,
 }
 
@@ -60,11 +63,11 @@ static ORPHANS: Mutex<Vec<&'static Request>> = Mutex::new(Vec::new());
 /// The requests of one endpoint.
 pub(crate) struct Requests {
     endpoint: &'static Endpoint,
-    queue: Queue,
-    all: Slab<&'static Request>,
-    /// It has room for all.
-    free: Vec<&'static Request>,
-    done: List,
+    pub(super) queue: Queue,
+    all: Vec<&'static Request>,
+    first_free: Req,
+    first_done: Req,
+    last_done: Req,
     pub(super) tally: Tally,
 }
 
@@ -73,32 +76,32 @@ impl Requests {
         Self {
             endpoint,
             queue,
-            all: Slab::default(),
-            free: Vec::new(),
-            done: List::default(),
+            all: Vec::new(),
+            first_free: None,
+            first_done: None,
+            last_done: None,
             tally: Tally::default(),
         }
     }
 
-    /// The request that `begin` will take. It stays free if its operation cannot be posted.
+    /// A request for `begin`. It stays free if its operation cannot be posted.
     #[inline(always)]
     pub(super) fn next(&mut self) -> Outcome<&'static Request> {
-        self.free.last().copied().map_or_else(|| self.grow(), Ok)
+        self.first_free.map_or_else(|| self.grow(), Ok)
     }
 
+    /// Takes the request that `next` gave.
     #[inline(always)]
-    pub(super) fn begin(&mut self, state: State) {
-        if let Some(request) = self.free.pop() {
-            request.is_send.set(state == State::Sending);
-            request.state.set(state);
-        }
+    pub(super) fn begin(&mut self, request: &Request, state: State) {
+        self.first_free = request.next.get();
+        request.is_send.set(state == State::Sending);
+        request.state.set(state);
     }
 
     #[cold]
     fn grow(&mut self) -> Outcome<&'static Request> {
-        (self.free.try_reserve(self.all.len() + 1)).map_err(tagwire::Error::from)?;
-        self.all.reserve()?;
-        let endpoint = std::ptr::from_ref(self.endpoint).cast_mut();
+        self.all.try_reserve(1).map_err(tagwire::Error::from)?;
+        let endpoint = ptr::from_ref(self.endpoint).cast_mut();
         let orphan = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let request = match orphan {
             Some(request) => request,
@@ -106,62 +109,81 @@ impl Requests {
                 user: RequestUser::default(),
                 state: Cell::new(State::Free),
                 is_send: Cell::new(false),
-                place: Cell::new(0),
+                ticket: Cell::new(0),
+                previous: Cell::new(None),
+                next: Cell::new(None),
                 endpoint: AtomicPtr::default(),
             })?),
         };
         request.endpoint.store(endpoint, Relaxed);
-        request.state.set(State::Free);
-        request.place.set(self.all.insert(request)?);
-        self.free.push(request);
+        self.all.push(request);
+        self.list_as_free(request);
         Ok(request)
     }
 
     /// What the operation of `request` is posted with.
     #[inline(always)]
-    pub(super) fn post_for(&self, request: &Request) -> Post {
+    pub(super) fn post_for(&self, request: &'static Request) -> Post {
         Post {
-            context: request.place.get().into(),
+            context: ptr::from_ref(request).expose_provenance() as u64,
             queue: self.queue,
             ..Post::default()
         }
     }
 
     #[inline(always)]
-    pub(super) fn list_as_done(&mut self, request: &Request) {
+    fn list_as_free(&mut self, request: &'static Request) {
+        request.state.set(State::Free);
+        request.next.set(self.first_free.replace(request));
+    }
+
+    #[inline(always)]
+    pub(super) fn list_as_done(&mut self, request: &'static Request) {
+        let last = self.last_done.replace(request);
         request.state.set(State::Done);
-        self.done.push(&mut self.all, request.place.get());
+        request.previous.set(last);
+        request.next.set(None);
+        match last {
+            Some(last) => last.next.set(Some(request)),
+            None => self.first_done = Some(request),
+        }
     }
 
     #[inline(always)]
     pub(super) fn oldest_done(&self) -> Req {
-        self.done.first().map(|place| self.all[place])
+        self.first_done
     }
 
-    /// Takes a request off the list of completed ones, if it is there.
+    /// Takes a request off the list of completed ones, on which it is.
     #[inline(always)]
     pub(super) fn dequeue(&mut self, request: &Request) {
-        if request.state.get() == State::Done {
-            self.done.unlink(&mut self.all, request.place.get());
-            request.state.set(State::Dequeued);
+        let (previous, next) = (request.previous.get(), request.next.get());
+        match previous {
+            Some(previous) => previous.next.set(next),
+            None => self.first_done = next,
         }
+        match next {
+            Some(next) => next.previous.set(previous),
+            None => self.last_done = previous,
+        }
+        request.state.set(State::Dequeued);
     }
 
     /// Frees a request if it has completed, and returns whether it had.
     #[inline(always)]
     pub(super) fn release(&mut self, request: &'static Request) -> bool {
-        self.dequeue(request);
-        let completed = request.state.get() == State::Dequeued;
-        if completed {
-            request.state.set(State::Free);
-            self.free.push(request);
+        match request.state.get() {
+            State::Done => self.dequeue(request),
+            State::Dequeued => {}
+            _ => return false,
         }
-        completed
+        self.list_as_free(request);
+        true
     }
 
     /// The peers that sends are pending to.
     pub fn destinations(&self) -> HashSet<Peer> {
-        let requests = self.all.iter().map(|(_, request)| request);
+        let requests = self.all.iter();
         let sending = requests.filter(|request| request.state.get() == State::Sending);
         let addresses = sending.filter_map(|request| request.user.peer.get());
         addresses.map(|address| address.peer).collect()
@@ -172,7 +194,7 @@ impl Drop for Requests {
     fn drop(&mut self) {
         let mut orphans = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner);
         if orphans.try_reserve(self.all.len()).is_ok() {
-            orphans.extend(self.all.iter().map(|(_, request)| *request));
+            orphans.append(&mut self.all);
         }
     }
 }
@@ -181,18 +203,26 @@ impl Open {
     /// Completes the requests whose operations have ended, and returns whether there were any.
     #[inline(always)]
     pub(crate) fn collect(&mut self) -> bool {
-        let mut any = false;
-        while let Some(completion) = self.engine.pop(self.requests.queue) {
-            self.complete(completion, false);
-            any = true;
+        let any = self.engine.peek(self.requests.queue).is_some();
+        if any {
+            self.collect_all();
         }
         any
+    }
+
+    #[inline(never)]
+    fn collect_all(&mut self) {
+        while let Some(completion) = self.engine.pop(self.requests.queue) {
+            self.complete(completion, false);
+        }
     }
 
     /// `was_waiting` says that the message was here before its receive.
     #[inline(always)]
     pub(super) fn complete(&mut self, completion: Completion, was_waiting: bool) {
-        let request = self.requests.all[completion.context as u32];
+        // SAFETY: the context of what is completed here comes from `post_for`.
+        let request =
+            unsafe { &*ptr::with_exposed_provenance::<Request>(completion.context as usize) };
         let user = &request.user;
         match completion.error {
             None if request.is_send.get() => {}
@@ -202,7 +232,7 @@ impl Open {
                     .map(|peer| self.peers.address(&self.engine, peer));
                 let source = source.and_then(Result::ok);
                 user.peer.set(source);
-                user.tag.set(PaddedTag(words_of(completion.tag)));
+                user.tag.0.set(words_of(completion.tag));
                 user.send_msglen
                     .set(completion.len.min(u32::MAX.into()) as u32);
                 user.recv_msglen.set(completion.stored as u32);
@@ -240,7 +270,7 @@ impl RequestUser {
     #[inline(always)]
     pub(super) fn describe(&self, peer: Addr, tag: TagWords, buffer: Span, context: *mut c_void) {
         self.peer.set(peer);
-        self.tag.set(PaddedTag(tag));
+        self.tag.0.set(tag);
         self.buf.set(buffer.start);
         self.buf_len.set(buffer.len as u32);
         self.error_code.set(PSM2_OK);

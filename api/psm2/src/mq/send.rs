@@ -140,7 +140,7 @@ pub unsafe extern "C" fn psm2_mq_isend2(
             let request = open.requests.next()?;
             // SAFETY: the caller's promise.
             let op = unsafe { open.send(to, flags, tag, bytes) }?;
-            open.requests.begin(State::Sending);
+            open.requests.begin(request, State::Sending);
             request.user.describe(Some(to), tag, bytes, context);
             request.user.send_msglen.set(len);
             out.write(Some(request));
