@@ -208,3 +208,12 @@ network: ## Run tcp and udp between network namespaces, through loss, cuts, deat
 .PHONY: launchers
 launchers: ## Start jobs under MPICH's and Open MPI's launchers, and MPICH under `tagwire run`
 	tests/launchers/run
+
+.PHONY: abuse
+abuse: command ## Kill, stop, starve and confine real processes, and run on a baseline CPU
+	tests/abuse $(SUITE) faults --
+	tests/baseline-cpu "$(RELEASE)/tagwire"
+
+.PHONY: scale
+scale: ## Measure what peers cost, and how 256 idle ones slow a ping-pong, on idle cores (DEVICES)
+	$(CARGO) bench --locked -p tagwire-tests --bench scale -- $(DEVICES)

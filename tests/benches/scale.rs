@@ -6,6 +6,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use tagwire::raw::address::{Routes, Secret};
 use tagwire::{Address, Options};
 use tagwire_os_linux::affinity;
 use tagwire_tests::ranks::crowd::{Crowd, admit_crowd};
@@ -29,16 +30,30 @@ fn holdings() -> [usize; 3] {
     [heap::live(), shared, descriptors]
 }
 
+fn report_unused_peer() {
+    const PEERS: usize = 1024;
+    let mut endpoint = Options::new().open().unwrap();
+    let before = heap::live();
+    for id in 0..PEERS as u64 {
+        let address = Address::new(id, 0, Secret::NONE, Routes::default());
+        endpoint.add_peer(&address).unwrap();
+    }
+    println!("{}", (heap::live() - before) / PEERS);
+}
+
 fn report_holdings() {
     let before = holdings();
     let mut hub = Options::new().open().unwrap();
     println!("{}", hub.address());
     let alone = holdings();
+    // Serving the crowd takes this, which is no cost of a peer.
+    hub.descriptor().unwrap();
+    let ready = holdings();
     admit_crowd(&mut hub);
     let _ = hub.wait_until(Some(Duration::from_millis(100)), |_| false);
     let crowded = holdings();
     for at in 0..3 {
-        println!("{}\n{}", alone[at] - before[at], crowded[at] - alone[at]);
+        println!("{}\n{}", alone[at] - before[at], crowded[at] - ready[at]);
     }
 }
 
@@ -122,6 +137,8 @@ fn main() -> ExitCode {
     let (flags, devices): (Vec<_>, Vec<_>) = arguments.partition(|word| word.starts_with('-'));
     println!("device for            heap bytes shared bytes descriptors");
     devices.iter().for_each(|device| measure_memory(device));
+    let unused: usize = Launch::on("shm").start(report_unused_peer).hear();
+    println!("any    an unused peer {unused:>10}");
     if flags.iter().any(|flag| flag == "--memory") {
         return ExitCode::SUCCESS;
     }

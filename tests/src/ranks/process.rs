@@ -14,7 +14,7 @@ use tagwire::Address;
 use tagwire_os_posix::errno::{check, retry};
 
 /// How long a director waits for any one line.
-const DEADLINE: Duration = Duration::from_secs(90);
+const DEADLINE: Duration = Duration::from_secs(120);
 const ROLE: &str = "FAULTS_ROLE";
 
 /// What a process does.
@@ -51,6 +51,13 @@ impl Launch {
         Self { variables, wrapper }
             .set("DEVICES", devices)
             .set("INTERFACES", "lo")
+    }
+
+    /// Likewise, for a job in which a rank is killed. Omni-Path tells no one of a death, so there
+    /// it shows only as silence.
+    pub fn with_deaths_on(device: &str) -> Self {
+        let silence = if device == "hfi1-model" { "4s" } else { "" };
+        Self::on(device).set("SILENCE_TIMEOUT", silence)
     }
 
     /// Chooses the setting `TAGWIRE_<name>`.

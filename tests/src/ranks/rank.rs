@@ -116,6 +116,16 @@ pub fn serve(endpoint: &mut Endpoint) -> String {
     }
 }
 
+/// Whether it runs on a card's model, which has a thread and sockets of its own.
+pub fn is_modelled(endpoint: &Endpoint) -> bool {
+    endpoint.devices().any(|name| name.ends_with("-model"))
+}
+
+/// See [`Launch::with_deaths_on`](super::process::Launch::with_deaths_on).
+pub fn hears_of_deaths(endpoint: &Endpoint) -> bool {
+    endpoint.devices().all(|name| name != "hfi1-model")
+}
+
 /// Makes progress on many endpoints of one thread until `done` says so.
 pub fn progress_all(endpoints: &mut [Endpoint], mut done: impl FnMut(&mut [Endpoint]) -> bool) {
     while !done(endpoints) {

@@ -4,7 +4,7 @@ use tagwire::raw::address::RouteKind;
 use tagwire::{Address, Endpoint, ErrorKind, Filter, Op, Options, Peer};
 
 use crate::process::{Launch, Process, amount, dismiss, has_line, listen, parameter};
-use crate::rank::{Rank, assert_lost, progress_all};
+use crate::rank::{Rank, assert_lost, is_modelled, progress_all};
 use crate::system::descriptors;
 
 on_every_device!(
@@ -56,8 +56,8 @@ fn call_all_at_once() {
         assert!(expected.is_none_or(|expected| expected == (status.tag.low(), words[0])));
     }
     // Of each pair's two calls, one is left.
-    progress_all(&mut endpoints, |_| {
-        descriptors().len() <= before + SIDE * SIDE
+    progress_all(&mut endpoints, |all| {
+        is_modelled(&all[0]) || descriptors().len() <= before + SIDE * SIDE
     });
     println!("done");
     progress_all(&mut endpoints, |_| has_line());

@@ -6,7 +6,7 @@ use tagwire::ErrorKind;
 
 use crate::pattern;
 use crate::process::{Launch, dismiss, listen, parameter};
-use crate::rank::{Rank, assert_lost, check, receive_in_two_halves};
+use crate::rank::{Rank, assert_lost, check, hears_of_deaths, receive_in_two_halves};
 
 on_every_device!(
     an_idle_peer,
@@ -61,7 +61,8 @@ fn an_idle_peer(device: &str) {
         rank.send(survivor, 1, &pattern(8, 1)[..]).unwrap();
         rank.leave();
     };
-    let [mut survivor, victim, bystander] = Launch::on(device).job([survivor, victim, bystander]);
+    let [mut survivor, victim, bystander] =
+        Launch::with_deaths_on(device).job([survivor, victim, bystander]);
     survivor.expect("waiting");
     // Time enough to fall asleep.
     std::thread::sleep(Duration::from_millis(50));
@@ -77,13 +78,17 @@ fn a_peer_that_never_answered(device: &str) {
         assert!(!rank.test_for(&request, Duration::from_millis(50)));
         println!("waiting");
         let error = rank.wait(request).unwrap_err().error;
-        assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
+        let by_silence = error.kind() == ErrorKind::TimedOut && !hears_of_deaths(&rank);
+        assert!(
+            error.kind() == ErrorKind::Unreachable || by_silence,
+            "{error:?}"
+        );
     };
     let victim = || {
         let _rank = Rank::join();
         listen();
     };
-    let [mut survivor, victim] = Launch::on(device).job([survivor, victim]);
+    let [mut survivor, victim] = Launch::with_deaths_on(device).job([survivor, victim]);
     survivor.expect("waiting");
     victim.kill();
     survivor.finish();
@@ -116,14 +121,16 @@ fn receive_until_lost() {
 }
 
 fn a_sender_amid_eager_messages(device: &str) {
-    let [sender, mut receiver] = Launch::on(device).job([send_until_lost, receive_until_lost]);
+    let [sender, mut receiver] =
+        Launch::with_deaths_on(device).job([send_until_lost, receive_until_lost]);
     receiver.expect("under way");
     sender.kill();
     receiver.finish();
 }
 
 fn a_receiver_amid_eager_messages(device: &str) {
-    let [sender, mut receiver] = Launch::on(device).job([send_until_lost, receive_until_lost]);
+    let [sender, mut receiver] =
+        Launch::with_deaths_on(device).job([send_until_lost, receive_until_lost]);
     receiver.expect("under way");
     receiver.kill();
     sender.finish();
@@ -147,7 +154,7 @@ fn a_sender_whose_offer_waits(device: &str) {
         rank.recv(peer, 1, &mut earlier).unwrap();
         check(&earlier, 1);
     };
-    let [sender, mut receiver] = Launch::on(device).job([sender, receiver]);
+    let [sender, mut receiver] = Launch::with_deaths_on(device).job([sender, receiver]);
     receiver.expect("offered");
     sender.kill();
     receiver.tell("go");
@@ -200,7 +207,7 @@ fn kill_within_a_message(launch: Launch, victim: Victim) {
 }
 
 fn eagerly(device: &str) -> Launch {
-    let launch = Launch::on(device).set("EAGER_LIMIT", "1G");
+    let launch = Launch::with_deaths_on(device).set("EAGER_LIMIT", "1G");
     launch.set("UNEXPECTED_BUDGET", "8G")
 }
 
@@ -213,11 +220,11 @@ fn a_receiver_within_one_eager_message(device: &str) {
 }
 
 fn a_sender_within_a_rendezvous(device: &str) {
-    kill_within_a_message(Launch::on(device), Victim::Sender);
+    kill_within_a_message(Launch::with_deaths_on(device), Victim::Sender);
 }
 
 fn a_receiver_within_a_rendezvous(device: &str) {
-    kill_within_a_message(Launch::on(device), Victim::Receiver);
+    kill_within_a_message(Launch::with_deaths_on(device), Victim::Receiver);
 }
 
 #[test]

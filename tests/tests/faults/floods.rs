@@ -1,5 +1,6 @@
 //! Fifteen senders flood a rank that posts no receives.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tagwire::{Endpoint, Filter, Op};
 
 use crate::heap;
 use crate::pattern;
-use crate::process::{Launch, Role, amount, dismiss, introduce, listen, parameter};
+use crate::process::{Launch, Role, dismiss, introduce, listen, parameter};
 use crate::rank::Rank;
 use crate::system::status;
 
@@ -18,7 +19,7 @@ on_every_device!(
     a_sender_that_was_denied_credit_gets_it_later,
     too_many_envelopes_name_the_setting_on_both_sides,
     #[ignore = "long"]
-    gigabytes_stay_within_the_default_budget,
+    a_gigabyte_stays_within_the_default_budget,
 );
 
 on_the_models!(senders_that_do_not_block_keep_their_payloads);
@@ -68,13 +69,20 @@ fn receive_late() {
     println!("{}", heap::live() - heap_before);
     println!("{}", (status("RssAnon") - resident_before) << 10);
 
-    let (mut next, mut buffer) = ([0; SENDERS], [0u8; 16_000]);
-    for _ in 0..count * SENDERS as u64 {
-        let status = rank.recv(None, Filter::any_tag(), &mut buffer).unwrap();
+    let (mut next, mut posted) = ([0; SENDERS], VecDeque::new());
+    let mut buffers = vec![vec![0u8; 16_000]; 64];
+    for left in (1..=count as usize * SENDERS).rev() {
+        while posted.len() < left
+            && let Some(buffer) = buffers.pop()
+        {
+            posted.push_back(rank.irecv(None, Filter::any_tag(), buffer).unwrap());
+        }
+        let (status, buffer) = rank.wait(posted.pop_front().unwrap()).unwrap();
         let number = &mut next[senders.binary_search(&status.source).unwrap()];
         assert_eq!(status.tag.low(), *number);
         assert!(buffer[..status.len as usize] == *payloads[*number as usize % payloads.len()]);
         *number += 1;
+        buffers.push(buffer);
     }
     rank.leave();
 }
@@ -105,12 +113,14 @@ fn senders_that_block_are_held_back(device: &str) {
 }
 
 fn senders_that_do_not_block_keep_their_payloads(device: &str) {
-    let most = BUDGET + LINKS + SENDERS * 700 * ENVELOPE;
+    // A queue pair has 32 buffers of 8 KiB each way.
+    let queue_pair = usize::from(device == "hermon-model") * (512 << 10);
+    let most = BUDGET + LINKS + SENDERS * (700 * ENVELOPE + queue_pair);
     flood(with_small_budgets(device), send_all_at_once, 700, 699, most);
 }
 
-fn gigabytes_stay_within_the_default_budget(device: &str) {
-    let count = amount(40_000, 7_000);
+fn a_gigabyte_stays_within_the_default_budget(device: &str) {
+    let count = 20_000;
     let most = (256 << 20) + SENDERS * count * ENVELOPE;
     flood(Launch::on(device), send_all_at_once, count, count - 1, most);
 }

@@ -8,7 +8,7 @@ use tagwire::{Address, Endpoint, JobKey, Options};
 use crate::heap;
 use crate::pattern;
 use crate::process::{Launch, amount, listen, parameter};
-use crate::rank::{LENGTHS, check};
+use crate::rank::{LENGTHS, check, is_modelled};
 use crate::system::{descriptors, shared_mappings, status};
 
 on_every_device!(
@@ -91,14 +91,16 @@ fn cycle(options: &Options, server: &Address, number: u64) {
 fn cycles_leave_nothing(device: &str, cycles: u64) {
     let client = || {
         let (server, options) = (listen().parse().unwrap(), Options::new());
+        // The C library installs a handler of its own with the first thread, which a model starts.
+        thread::spawn(|| ()).join().unwrap();
+        await_joined_threads();
         let before = (surroundings(), holdings());
         let heap_before = heap::live();
         {
             let mut endpoint = options.open().unwrap();
             call(&mut endpoint, &server, 0);
             assert_eq!(surroundings(), before.0);
-            let has_a_card = endpoint.devices().any(|name| name.ends_with("-model"));
-            assert_eq!(status("Threads"), 1 + usize::from(has_a_card));
+            assert_eq!(status("Threads"), 1 + usize::from(is_modelled(&endpoint)));
             for descriptor in descriptors().into_keys().skip(3) {
                 // SAFETY: it takes no pointer.
                 let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFD) };

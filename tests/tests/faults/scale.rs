@@ -138,6 +138,8 @@ fn report_cpu_time(work: impl FnOnce()) {
 
 fn cost_with_a_crowd(device: &str, size: usize, role: Role) -> u64 {
     let launch = Launch::on(device).with("CROWD", size);
+    // Waiting would count as work.
+    let launch = launch.set("SPIN_TIME", 0).set("YIELD_TIME", 0);
     let mut hub = launch.start(role);
     let crowd = Crowd::call(&launch, &[hub.hear()]);
     hub.expect("admitted");
@@ -174,7 +176,7 @@ fn ten_times_the_peers_cost_about_ten_times(device: &str) {
 fn ten_times_the_messages_cost_about_ten_times(device: &str) {
     let sender = || {
         let (mut rank, peer) = Rank::pair();
-        let payload: std::sync::Arc<[u8]> = vec![0; 2000].into();
+        let payload: std::sync::Arc<[u8]> = vec![0; 500].into();
         report_cpu_time(|| {
             for tag in 0..2 * parameter::<u64>("COUNT") {
                 drop(rank.isend(peer, tag, payload.clone()).unwrap());
@@ -189,12 +191,13 @@ fn ten_times_the_messages_cost_about_ten_times(device: &str) {
         listen();
         report_cpu_time(|| {
             for tag in (0..count).rev().chain(count..2 * count) {
-                rank.recv(peer, tag, &mut [0u8; 2000]).unwrap();
+                rank.recv(peer, tag, &mut [0u8; 500]).unwrap();
             }
         });
     };
     assert_growth([5_000, 50_000], 30.0, |count| {
         let launch = Launch::on(device).set("CLOSE_TIMEOUT", "2min");
+        let launch = launch.set("UNEXPECTED_BUDGET", "2G");
         let mut ranks = launch.with("COUNT", count).job([sender, receiver]);
         ranks[0].expect("posted");
         ranks[1].tell("go");

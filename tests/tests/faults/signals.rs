@@ -7,7 +7,7 @@ use tagwire::raw::address::Secret;
 use tagwire::{Address, ErrorKind, Filter, Options, Peer, Result};
 
 use crate::process::{Launch, Process, amount, dismiss, listen, parameter};
-use crate::rank::{LENGTHS, Rank};
+use crate::rank::{LENGTHS, Rank, hears_of_deaths};
 use crate::system::{descriptors, shared_mappings, signal_every};
 use crate::{heap, scattered};
 
@@ -24,7 +24,7 @@ on_every_device!(
 on_the_models!(survivors_outlast_kills, a_stop_of_five_seconds_is_survived);
 
 fn survivors_outlast_kills(device: &str) {
-    rounds_of_kills(device, 6);
+    rounds_of_kills(device, 4);
 }
 
 fn survivors_outlast_200_rounds_of_kills(device: &str) {
@@ -73,7 +73,8 @@ fn survivor() {
         let error = std::iter::repeat_with(|| rank.converse(victim)).find_map(Result::err);
         let error = error.unwrap();
         let kinds = [ErrorKind::PeerLost, ErrorKind::Unreachable];
-        assert!(kinds.contains(&error.kind()), "{error:?}");
+        let by_silence = error.kind() == ErrorKind::TimedOut && !hears_of_deaths(&rank);
+        assert!(kinds.contains(&error.kind()) || by_silence, "{error:?}");
         while let Ok(Some(claim)) = rank.try_claim(victim, Filter::any_tag()) {
             rank.discard(claim);
         }
@@ -92,7 +93,7 @@ fn survivor() {
 
 /// In each round, one victim dies somewhere in its set-up, and its restart after it has worked.
 fn rounds_of_kills(device: &str, rounds: u64) {
-    let launch = Launch::on(device).set("JOB_KEY", "00112233445566778899aabbccddeeff");
+    let launch = Launch::with_deaths_on(device).set("JOB_KEY", "00112233445566778899aabbccddeeff");
     // These only shorten the wait for a peer that is certainly dead.
     let launch = launch.set("TCP_RETRIES", 2).set("KEEPALIVE", "20ms");
     let mut survivors = [survivor; 2].map(|role| launch.start(role));

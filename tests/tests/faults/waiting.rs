@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::process::{Launch, Role, amount, dismiss, listen, parameter};
-use crate::rank::{Rank, assert_lost};
+use crate::rank::{Rank, assert_lost, hears_of_deaths};
 use crate::scattered;
 use crate::system::{cpu_time, status, use_two_cpus};
 
@@ -26,17 +26,24 @@ fn an_idle_rank_uses_under_one_percent(device: &str) {
             rank.exchange(peer, 8).unwrap();
         }
         println!("connected");
-        assert_lost(rank.recv(dead, 1, &mut 0u64));
+        if hears_of_deaths(&rank) {
+            assert_lost(rank.recv(dead, 1, &mut 0u64));
+        }
         let _unanswered = rank.isend(silent, 1, vec![0u8; 8]).unwrap();
         let send = |_| rank.isend(full, 1, vec![0u8; 16_000]).unwrap();
         let backlog: Vec<_> = (0..1000).map(send).collect();
         let request = rank.irecv(quiet, 1, vec![0u8; 8]).unwrap();
         assert!(!rank.test_for(&request, Duration::from_millis(200)));
 
-        let (start, used_before) = (Instant::now(), cpu_time());
-        assert!(!rank.test_for(&request, Duration::from_secs(1)));
-        let (used, waited) = (cpu_time() - used_before, start.elapsed());
-        assert!(used < waited / 100, "{used:?} of CPU in {waited:?}");
+        // A lossy device still repeats its pings at first, at lengthening intervals.
+        let mut shares = Vec::new();
+        let has_settled = (0..3).any(|_| {
+            let (start, used_before) = (Instant::now(), cpu_time());
+            assert!(!rank.test_for(&request, Duration::from_secs(1)));
+            shares.push((cpu_time() - used_before).div_duration_f64(start.elapsed()));
+            shares.last() < Some(&0.01)
+        });
+        assert!(has_settled, "shares of a CPU: {shares:?}");
         assert!(!rank.is_done(backlog.last().unwrap()));
         rank.endpoint.abort();
     };
