@@ -64,6 +64,8 @@ impl Stream {
     }
 
     fn send_window(&mut self, pair: &mut Pair<'_>, coverage: Coverage) -> Result<()> {
+        // An inject leaves at once, so on a socket it would not share the batch's system call.
+        let injects = pair.endpoint.shares_memory(pair.peer)?;
         pair.endpoint.batch(|endpoint| {
             // A buffer whose message left at once serves the next one too.
             for _ in 0..self.window.len() {
@@ -72,7 +74,8 @@ impl Stream {
                 };
                 self.number += 1;
                 coverage.write(buffer, self.number);
-                if buffer.len() > MAX_INJECT || !endpoint.inject(pair.peer, DATA, &buffer[..])? {
+                let may_inject = injects && buffer.len() <= MAX_INJECT;
+                if !(may_inject && endpoint.inject(pair.peer, DATA, &buffer[..])?) {
                     let buffer = self.window.pop().unwrap_or_default();
                     self.requests.push(endpoint.isend(pair.peer, DATA, buffer)?);
                 }
