@@ -1,7 +1,10 @@
 //! The `udp` device on Linux: batched calls, segmentation offload, and ICMP from the error queue.
 
+mod lane;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,9 +19,10 @@ use tagwire_devices::ip::Network;
 use tagwire_devices::udp::{self, MAX_PAYLOAD, OFFLOAD, Socket, Udp};
 use tagwire_os_posix::errno::{OrExplain, check};
 use tagwire_os_posix::interfaces;
-use tagwire_os_posix::udp::{Bound, SocketSet};
+use tagwire_os_posix::udp::{Bound, SocketSet, unbound};
 
 use crate::Epoll;
+use lane::{Favourite, Lane};
 use receive::Slots;
 
 /// What every IPv6 path carries, for when the kernel cannot be asked.
@@ -44,6 +48,8 @@ pub fn bind(network: &Network, settings: &Settings) -> Result<Sockets> {
 pub struct LinuxSocket {
     bound: Bound,
     slots: Slots,
+    favourite: Favourite,
+    lane: Option<Lane>,
     /// Whether the kernel cuts a run of packets up for us.
     segments: bool,
     /// Whether a call has failed since the error queue was last empty.
@@ -54,30 +60,18 @@ pub struct LinuxSocket {
 
 impl LinuxSocket {
     fn new(bound: Bound, offload: bool) -> Result<Self> {
-        const V4: [(c_int, c_int, c_int); 2] = [
-            (IPPROTO_IP, libc::IP_RECVERR, 1),
-            (IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO),
-        ];
-        const V6: [(c_int, c_int, c_int); 2] = [
-            (IPPROTO_IPV6, libc::IPV6_RECVERR, 1),
-            (
-                IPPROTO_IPV6,
-                libc::IPV6_MTU_DISCOVER,
-                libc::IPV6_PMTUDISC_DO,
-            ),
-        ];
         let socket = &bound.socket;
-        // An IPv6 socket carries IPv4 too.
-        let for_v6 = V6.into_iter().filter(|_| bound.local.is_ipv6());
-        for (level, name, value) in V4.into_iter().chain(for_v6) {
-            set_option(socket, level, name, value).or_explain("ask for ICMP errors")?;
-        }
+        let errors = [libc::IP_RECVERR, libc::IPV6_RECVERR].map(|name| (name, 1));
+        set_ip_options(socket, bound.local, errors).or_explain("ask for ICMP errors")?;
+        forbid_fragments(socket, bound.local).or_explain("turn IP fragments off")?;
         if offload {
             // An old kernel hands the packets over one by one instead.
             _ = set_option(socket, SOL_UDP, libc::UDP_GRO, 1);
         }
         Ok(Self {
             slots: Slots::new()?,
+            favourite: Favourite::default(),
+            lane: None,
             segments: offload && option(socket, SOL_UDP, libc::UDP_SEGMENT).is_ok(),
             errors_wait: false,
             known_mtu: None,
@@ -114,8 +108,27 @@ impl Socket for LinuxSocket {
 
     #[inline]
     fn send(&mut self, to: SocketAddr, packets: &[Packet<'_>]) -> usize {
-        let name = self.bound.name(to);
-        match send::some(&self.bound.socket, &name, packets, self.segments) {
+        let mut buffer = [0; lane::SHORT];
+        let short = match packets {
+            [packet] => packet.gather(&mut buffer),
+            _ => None,
+        };
+        match (short, &mut self.lane) {
+            (Some(packet), Some(lane)) => {
+                if lane.send(to, packet) {
+                    return 1;
+                }
+            }
+            (Some(_), None) => self.favourite.count(to),
+            (None, _) => self.favourite.reset(),
+        }
+        let (socket, name) = (&self.bound.socket, self.bound.name(to));
+        let sent = match short {
+            // A copy is cheaper than having the kernel fetch a list of parts.
+            Some(packet) => socket.send_to(packet, &name).map(|_| 1),
+            None => send::some(socket, &name, packets, self.segments),
+        };
+        match sent {
             Ok(count) if count == packets.len() => count,
             first => self.send_rest(to, packets, first),
         }
@@ -123,23 +136,41 @@ impl Socket for LinuxSocket {
 
     #[inline]
     fn receive(&mut self, inbox: &mut impl Inbox<SocketAddr>) -> bool {
-        let had_errors = self.errors_wait;
-        if had_errors {
-            self.known_mtu = None;
-            self.bound.report_faults(inbox);
-            self.errors_wait = self.slots.receive_errors(&self.bound.socket, inbox);
-        }
-        match self.slots.receive(&self.bound.socket, inbox) {
-            Ok(()) => true,
-            Err(cause) if cause.raw_os_error() == Some(libc::EAGAIN) => had_errors,
-            Err(_) => {
-                self.errors_wait = true;
-                true
+        let mut any = false;
+        if let Some(lane) = &mut self.lane {
+            match lane.receive(self.slots.first(), inbox) {
+                Some(news) if !lane.main_is_due(news) && !self.errors_wait => return news,
+                Some(news) => any = news,
+                None => self.lane = None,
             }
+        }
+        let news = self.receive_on_main(inbox);
+        match &mut self.lane {
+            Some(lane) if news => lane.main_had_news(),
+            // Only while nothing waits, which the lane's packets would overtake.
+            None if !news => {
+                if let Some(peer) = self.favourite.take() {
+                    self.lane = Lane::open(&self.bound, peer).ok();
+                }
+            }
+            _ => {}
+        }
+        any || news
+    }
+
+    fn tick(&mut self, now: Instant) {
+        if let Some(lane) = &mut self.lane {
+            lane.tick(now);
         }
     }
 
     fn arm(&mut self) -> Option<Instant> {
+        self.favourite.reset();
+        if let Some(lane) = &mut self.lane {
+            // It is not our descriptor, so it cannot wake us.
+            lane.retire();
+            return None;
+        }
         (!self.errors_wait).then_some(Instant::NEVER)
     }
 
@@ -149,6 +180,29 @@ impl Socket for LinuxSocket {
 }
 
 impl LinuxSocket {
+    #[inline]
+    fn receive_on_main(&mut self, inbox: &mut impl Inbox<SocketAddr>) -> bool {
+        let had_errors = self.errors_wait;
+        if had_errors {
+            self.known_mtu = None;
+            self.bound.report_faults(inbox);
+            self.errors_wait = self.slots.receive_errors(&self.bound.socket, inbox);
+        }
+        match self.slots.receive(&self.bound.socket, inbox) {
+            Ok(last_len) => {
+                if last_len > lane::SHORT {
+                    self.favourite.reset();
+                }
+                true
+            }
+            Err(cause) if cause.raw_os_error() == Some(libc::EAGAIN) => had_errors,
+            Err(_) => {
+                self.errors_wait = true;
+                true
+            }
+        }
+    }
+
     /// Goes on after a call that did not send everything.
     #[cold]
     fn send_rest(
@@ -190,6 +244,24 @@ impl LinuxSocket {
             outcome = send::some(&self.bound.socket, &name, &packets[done..], segments);
         }
     }
+}
+
+fn forbid_fragments(socket: &socket2::Socket, local: SocketAddr) -> io::Result<()> {
+    let v4 = (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO);
+    let v6 = (libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO);
+    set_ip_options(socket, local, [v4, v6])
+}
+
+/// Takes a name and a value for each family. An IPv6 socket carries IPv4 too.
+fn set_ip_options(
+    socket: &socket2::Socket,
+    local: SocketAddr,
+    [v4, v6]: [(c_int, c_int); 2],
+) -> io::Result<()> {
+    if local.is_ipv6() {
+        set_option(socket, IPPROTO_IPV6, v6.0, v6.1)?;
+    }
+    set_option(socket, IPPROTO_IP, v4.0, v4.1)
 }
 
 fn set_option(socket: &socket2::Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {

@@ -126,20 +126,26 @@ impl Slots {
         })
     }
 
-    /// Makes one call. Asking for a batch costs a second look at the socket, which the first
-    /// packet after a pause should not have to wait for.
+    /// Room for any one packet.
+    #[inline]
+    pub fn first(&mut self) -> &mut [u8] {
+        &mut self.memory[..SLOT]
+    }
+
+    /// Makes one call, and returns the length of the last packet. Asking for a batch costs a second
+    /// look at the socket, which the first packet after a pause should not wait for.
     #[inline]
     pub fn receive(
         &mut self,
         socket: &Socket,
         inbox: &mut impl Inbox<SocketAddr>,
-    ) -> io::Result<()> {
+    ) -> io::Result<usize> {
         let last_len = match std::mem::take(&mut self.expects_many) {
             true => self.receive_many(socket, inbox),
             false => self.receive_one(socket, inbox),
         }?;
         self.expects_many = last_len <= SHORT;
-        Ok(())
+        Ok(last_len)
     }
 
     #[inline]

@@ -10,9 +10,6 @@ use tagwire_os_posix::errno::check;
 
 use super::empty_message;
 
-/// Up to this length, a copy is cheaper than having the kernel fetch a list of parts.
-const SHORT: usize = 256;
-
 /// Sends at least the first packet, if there is one, and returns how many.
 #[inline]
 pub fn some(
@@ -23,10 +20,7 @@ pub fn some(
 ) -> io::Result<usize> {
     match packets {
         [] => Ok(0),
-        [packet] => match packet.gather(&mut [0; SHORT]) {
-            Some(whole) => socket.send_to(whole, to).map(|_| 1),
-            None => socket.send_to_vectored(&parts(packet), to).map(|_| 1),
-        },
+        [packet] => socket.send_to_vectored(&parts(packet), to).map(|_| 1),
         _ => several(
             socket,
             to,

@@ -44,7 +44,7 @@ pub struct Bound {
 
 impl Bound {
     /// Binds to `local`, unless that is in use.
-    fn new(local: SocketAddr, settings: &Settings) -> Result<Option<Self>> {
+    pub fn new(local: SocketAddr, settings: &Settings) -> Result<Option<Self>> {
         let socket = unbound(local).or_explain("open a UDP socket")?;
         // Some systems refuse a size beyond their limit, where Linux grants what it can.
         let wanted = settings.size(&SOCKET_BUFFER)?;
@@ -140,7 +140,8 @@ pub fn canonical(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn unbound(local: SocketAddr) -> io::Result<socket2::Socket> {
+/// A socket that does not block, of the family of `local`.
+pub fn unbound(local: SocketAddr) -> io::Result<socket2::Socket> {
     let socket = socket2::Socket::new(Domain::for_address(local), Type::DGRAM, None)?;
     socket.set_nonblocking(true)?;
     if local.is_ipv6() {
