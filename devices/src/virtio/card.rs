@@ -1,10 +1,12 @@
 //! A virtio-net card, polled, with buffers that are allocated once.
 
+use alloc::sync::Arc;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
+use core::time::Duration;
 
 use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetAddress};
-use tagwire_core::{Result, error};
+use tagwire_core::{Platform, Result, error};
 use virtio_drivers::device::net::VirtIONetRaw;
 use virtio_drivers::transport::{DeviceType, Transport};
 use virtio_drivers::{BufferDirection, Hal, PAGE_SIZE, PhysAddr};
@@ -17,6 +19,9 @@ const DEPTH: usize = 64;
 const HEADER: usize = 12;
 /// The driver takes no shorter buffer.
 const LEAST_MTU: usize = 1500;
+const ALL_FREE: u64 = u64::MAX >> (64 - DEPTH);
+/// How long the card may take over its last frames.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// See the module.
 pub struct NetCard<H: Hal, T: Transport> {
@@ -30,10 +35,11 @@ pub struct NetCard<H: Hal, T: Transport> {
     sending: [Option<(u8, u16)>; DEPTH],
     /// A bit for each outgoing buffer that is free.
     free: u64,
+    platform: Arc<dyn Platform>,
 }
 
 impl<H: Hal, T: Transport> NetCard<H, T> {
-    pub(super) fn new(transport: T, mtu: usize) -> Result<Self> {
+    pub(super) fn new(transport: T, mtu: usize, platform: Arc<dyn Platform>) -> Result<Self> {
         if transport.device_type() != DeviceType::Network {
             return Err(error!(Invalid, "the virtio device is not a network card"));
         }
@@ -50,7 +56,8 @@ impl<H: Hal, T: Transport> NetCard<H, T> {
             outgoing,
             receiving: [None; DEPTH],
             sending: [None; DEPTH],
-            free: u64::MAX >> (64 - DEPTH),
+            free: ALL_FREE,
+            platform,
         };
         (0..DEPTH as u8).for_each(|buffer| card.offer(buffer));
         Ok(card)
@@ -75,6 +82,19 @@ impl<H: Hal, T: Transport> NetCard<H, T> {
             self.driver.transmit_complete(token, sent)
         };
         done.ok().map(|_| self.free |= 1 << buffer)
+    }
+}
+
+/// The reset would discard the last acknowledgements and goodbyes, and no kernel stays behind to
+/// tell the peers that we have gone.
+impl<H: Hal, T: Transport> Drop for NetCard<H, T> {
+    fn drop(&mut self) {
+        let deadline = self.platform.now() + LINGER;
+        while self.free != ALL_FREE && self.platform.now() < deadline {
+            if self.reclaim().is_none() {
+                self.platform.yield_now();
+            }
+        }
     }
 }
 

@@ -64,7 +64,7 @@ pub fn open<H: Hal, T: Transport + Send>(
     settings: &Settings,
     platform: Arc<dyn Platform>,
 ) -> Result<Virtio<H, T>> {
-    let card = NetCard::new(transport, settings.size(&MTU)?)?;
+    let card = NetCard::new(transport, settings.size(&MTU)?, platform.clone())?;
     open_on(card, settings, platform)
 }
 
@@ -82,7 +82,8 @@ fn open_on<C: Card>(
         gateway: gateway(settings, subnet)?,
         port: port.unwrap_or(any_port),
     };
-    let socket = CardSocket::new(card, station, settings.size(&MTU)?, platform.now());
+    let mut socket = CardSocket::new(card, station, settings.size(&MTU)?, platform.now());
+    socket.announce();
     udp::open(socket, network(settings, subnet)?, settings, platform)
 }
 

@@ -65,15 +65,24 @@ impl<C: Card> CardSocket<C> {
         }
     }
 
+    /// Corrects the neighbours that know our address from an earlier boot with another card.
+    pub(super) fn announce(&mut self) {
+        self.ask_for(self.station.subnet.address());
+    }
+
+    fn ask_for(&mut self, address: Ipv4Addr) {
+        let mac = EthernetAddress::BROADCAST;
+        (self.station).send_arp(
+            &mut self.card,
+            ArpOperation::Request,
+            Party { mac, address },
+        );
+    }
+
     fn resolve(&mut self, address: Ipv4Addr) -> Option<EthernetAddress> {
         let (known, ask) = self.neighbours.look_up(address, self.now);
         if ask {
-            let mac = EthernetAddress::BROADCAST;
-            (self.station).send_arp(
-                &mut self.card,
-                ArpOperation::Request,
-                Party { mac, address },
-            );
+            self.ask_for(address);
         }
         known
     }

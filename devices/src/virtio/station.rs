@@ -35,7 +35,7 @@ pub struct Party {
 
 /// What a frame for us says.
 pub enum Heard<'a> {
-    /// An ARP request for our address, or a reply.
+    /// An ARP request for our address, a reply or an announcement.
     Neighbour { asks: bool },
     /// A UDP payload for our port, and the sender's port.
     Datagram(u16, &'a [u8]),
@@ -95,8 +95,9 @@ impl Station {
         else {
             return None;
         };
-        let asks = operation == ArpOperation::Request;
-        (target == self.subnet.address())
+        let is_ours = target == self.subnet.address();
+        let asks = is_ours && operation == ArpOperation::Request;
+        (is_ours || target == address)
             .then_some((Party { mac, address }, Heard::Neighbour { asks }))
     }
 

@@ -148,6 +148,16 @@ fn a_silent_neighbour_is_asked_for_at_intervals_and_holds_up_no_other() {
 }
 
 #[test]
+fn an_announcement_is_learnt_and_not_answered() {
+    let [mut one, mut two] = strangers();
+    two.socket.announce();
+    one.news();
+    assert!(two.incoming.lock().unwrap().is_empty());
+    one.send(at(2, PORT));
+    assert_eq!(two.news().packets.len(), 1);
+}
+
+#[test]
 fn faults_name_their_destination() {
     let [mut one, mut two] = neighbours();
     let gone = refusal(&mut one, &mut two);
