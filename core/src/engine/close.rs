@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::connection::{Connection, Phase};
 use super::op::Stage;
-use super::{Engine, State};
+use super::{Engine, Idle, State};
 use crate::config::{CLOSE_TIMEOUT, LONGEST_CLOSE};
 use crate::device::{Device, DeviceList};
 use crate::wire::{Body, Goodbye};
@@ -23,9 +23,11 @@ impl<F: Device> Engine<F> {
         let timeout = self.close_timeout(timeout);
         let deadline = self.deadline(timeout);
         self.begin_close();
-        let mut settled = self.is_settled();
+        let (mut settled, mut idle, mut worked) = (self.is_settled(), Idle::default(), true);
         while !settled && self.state.platform.now() < deadline {
-            settled = self.wait_until(self.deadline(DRAIN_CHECK), Self::is_settled);
+            self.rest(&mut idle, worked, self.deadline(DRAIN_CHECK));
+            worked = self.progress();
+            settled = self.is_settled();
         }
         self.abort();
         let late = || {
