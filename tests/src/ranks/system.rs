@@ -9,12 +9,12 @@ use std::time::Duration;
 use tagwire_os_linux::affinity;
 use tagwire_os_posix::errno::check;
 
-/// The CPU time that this process has used.
+/// The CPU time that this thread has used. A role has no other, unless it is a modelled card.
 pub fn cpu_time() -> Duration {
     // SAFETY: all zeros is a time, and it is writable.
     let time = unsafe {
         let mut time: libc::timespec = zeroed();
-        libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time);
+        libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time);
         time
     };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)

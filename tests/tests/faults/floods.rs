@@ -121,7 +121,8 @@ fn senders_that_do_not_block_keep_their_payloads(device: &str) {
 
 fn a_gigabyte_stays_within_the_default_budget(device: &str) {
     let count = 20_000;
-    let most = (256 << 20) + SENDERS * count * ENVELOPE;
+    let reordering = usize::from(device == "udp") * (32 << 20);
+    let most = (256 << 20) + reordering + SENDERS * count * ENVELOPE;
     flood(Launch::on(device), send_all_at_once, count, count - 1, most);
 }
 
