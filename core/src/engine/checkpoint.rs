@@ -40,6 +40,8 @@ pub(super) struct Gate {
     retell: bool,
     /// The peer has spoken of its pause on the present link.
     heard: bool,
+    /// The peer's first `Credit` has come, so it has this connection too.
+    is_mutual: bool,
     /// We have promised to send nothing more.
     pub stopped: bool,
 }
@@ -162,8 +164,25 @@ impl<F: Device> Engine<F> {
 }
 
 impl State {
+    /// A link starts with a `Credit` if its connection is new, and with a `Gate` if that goes on.
+    /// Where the two sides differ, the one that would go on gives up.
+    pub(super) fn note_credit(&mut self, peer: Peer) -> Result<()> {
+        let connection = &mut self.peers[peer];
+        if connection.links > 1 && !connection.gate.heard {
+            return Err(error!(
+                PeerLost,
+                "the peer gave the connection up during a checkpoint"
+            ));
+        }
+        connection.gate.is_mutual = true;
+        Ok(())
+    }
+
     pub(super) fn on_gate(&mut self, peer: Peer, frame: wire::Gate) {
         let connection = &mut self.peers[peer];
+        if !connection.gate.is_mutual {
+            return;
+        }
         connection.gate.remote = Pause {
             on: frame.paused != 0,
             round: frame.round.get(),

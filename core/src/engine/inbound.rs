@@ -224,6 +224,7 @@ impl State {
                 .ok_or_else(unasked("an answer to no operation"))?,
             Frame::Echo(echo) => self.reply(peer, Finish::new(echo.ticket.get(), None)),
             Frame::Credit(Credit { amount, answer }) => {
+                self.note_credit(peer)?;
                 let allowance = &mut self.peers[peer].allowance;
                 allowance.add(
                     amount.get(),
