@@ -338,12 +338,10 @@ impl State {
                 return;
             };
             let source = arrival.status.source;
-            let open = self
-                .peers
-                .get(source)
-                .is_some_and(|to| to.epoch == arrival.epoch && to.phase == Phase::Open);
+            // After a checkpoint, the answer may have to wait for a new link.
+            let waits = (self.peers.get(source)).is_some_and(|to| to.epoch == arrival.epoch);
             match arrival.body {
-                Body::Offered { ticket, .. } if open => {
+                Body::Offered { ticket, .. } if waits => {
                     self.reply(source, Finish::new(ticket, Some(ErrorKind::Closed)))
                 }
                 Body::Offered { .. } => {}
