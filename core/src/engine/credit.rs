@@ -108,10 +108,11 @@ impl Budget {
         }
     }
 
-    /// Opens a loan, and returns the first credit. Each takes a small part of what is left, so
-    /// that any number of peers gets some.
-    pub fn lend(&mut self, loan: &mut Loan) -> u64 {
-        self.widen(loan, FIRST_WINDOW.min(self.unlent / 256))
+    /// Opens a loan, and returns the first credit. Each takes a part of what is left. That part
+    /// shrinks with the number of `peers`, or a few thousand idle ones would hold the whole budget.
+    pub fn lend(&mut self, loan: &mut Loan, peers: usize) -> u64 {
+        let part = self.unlent / (256 + 4 * peers as u64);
+        self.widen(loan, FIRST_WINDOW.min(part))
     }
 
     /// Returns the credit that answers a peer which ran short. No peer gets more than an eighth.
@@ -147,5 +148,28 @@ impl Budget {
         let credit = more + core::mem::take(&mut loan.owed);
         loan.unspent += credit;
         credit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_of_many_peers_can_still_send_eagerly() {
+        let (mut budget, mut last) = (Budget::new(256 << 20), Loan::default());
+        for peers in 1..=100_000 {
+            last = Loan::default();
+            budget.lend(&mut last, peers);
+        }
+        budget.extend(&mut last, cost(4096));
+        assert!(last.covers(cost(4096)));
+    }
+
+    /// Both sides work the cost out, so it is part of the wire format.
+    #[test]
+    fn golden_costs() {
+        let costs = [0, 32, 33, 64, 65, 4097].map(cost);
+        assert_eq!(costs, [256, 256, 320, 320, 384, 8448]);
     }
 }

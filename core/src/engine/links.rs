@@ -111,6 +111,16 @@ impl State {
         }
     }
 
+    /// Adds a peer, or takes the new routes of a known one.
+    pub(super) fn learn(&mut self, address: &Address) -> Result<Peer> {
+        if let Some(peer) = self.peers.find(address.id())
+            && (self.peers.get(peer)).is_some_and(|to| to.phase == Phase::Dialing)
+        {
+            self.follow(peer, address);
+        }
+        self.peers.add(address)
+    }
+
     /// Makes sure that the peer has a connection, though perhaps no link yet.
     pub(super) fn need_connection(&mut self, peer: Peer) -> Result<()> {
         self.check_open()?;
@@ -265,13 +275,14 @@ impl State {
     }
 
     fn open(&mut self, peer: Peer, path: Path) {
+        let peers = self.peers.connected();
         let connection = &mut self.peers[peer];
         (connection.phase, connection.path, connection.has_link) = (Phase::Open, path, true);
         (connection.tried, connection.deadline) = (None, Instant::NEVER);
         connection.on_primary = path.device == self.primary;
         connection.links += 1;
         if connection.links == 1 {
-            let amount = self.budget.lend(&mut connection.loan).into();
+            let amount = self.budget.lend(&mut connection.loan, peers).into();
             connection.outbox.frame(Credit {
                 amount,
                 answer: Credit::ENOUGH,

@@ -180,7 +180,7 @@ impl<F: Device> Engine<F> {
 
     /// Learns of a peer, or of a known one's new routes. The connection is made on first use.
     pub fn add_peer(&mut self, address: &Address) -> Result<Peer> {
-        self.state.peers.add(address)
+        self.state.learn(address)
     }
 
     /// The peer with this [id](Address::id), if it was added or has connected.
