@@ -16,6 +16,8 @@ mod endpoint;
 mod engine;
 mod envelope;
 mod error;
+#[cfg(test)]
+mod golden;
 pub mod handshake;
 mod hash;
 pub mod header_queue;

@@ -222,9 +222,10 @@ mod tests {
                            \x1f\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x32\x13\x89\xc2\xbe\xef\0\0";
 
     #[test]
-    fn the_frozen_sample_is_written_and_read() {
+    fn golden_card() {
         let address = Address::from_bytes(BYTES).unwrap();
         assert_eq!(address.to_string(), CARD);
+        assert_eq!(address.to_bytes(), BYTES);
         for text in [
             CARD.to_string(),
             CARD.to_uppercase(),

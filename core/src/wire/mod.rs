@@ -2,6 +2,8 @@
 //! Numbers are little-endian, and nothing is aligned.
 
 mod framer;
+#[cfg(test)]
+mod tests;
 
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};

@@ -99,3 +99,22 @@ fn an_answer_holds_no_secret_and_fits_one_question() {
     let stranger = Service::new(DEFAULT_KEY, 7).question(5);
     assert!(service.answer(stranger.as_bytes(), &address).is_none());
 }
+
+#[test]
+fn golden_question_and_answer() {
+    let (service, nonce) = (Service::new(KEY, 42), 0x1234_5678_9abc_def0);
+    let sample = |magic: &[u8], address: &[u8], signature: u128| {
+        let service_and_nonce = b"\x2a\0\0\0\xf0\xde\xbc\x9a\x78\x56\x34\x12";
+        [magic, service_and_nonce, address, &signature.to_be_bytes()].concat()
+    };
+    let question = sample(b"twn?", &[0; 56], 0xaaaeb496f39871c09435486e79a0cbb0);
+    assert_eq!(service.question(nonce).as_bytes(), question);
+    let address = Address::new(2, 0, Secret::NONE, Routes::default());
+    let answer = service.answer(&question, &address).unwrap();
+    let signature = 0xedb50d775d32da7882ecc776c94bde4e;
+    assert_eq!(
+        answer.as_bytes(),
+        sample(b"twn!", &address.to_bytes(), signature)
+    );
+    assert_eq!(service.scatter(), 404_171_774);
+}

@@ -3,6 +3,7 @@ use alloc::vec::Vec;
 
 use super::*;
 use crate::address::Routes;
+use crate::golden::assert_bytes;
 use crate::{ErrorKind, JobKey};
 
 const NOW: Instant = Instant(0);
@@ -203,4 +204,73 @@ fn one_manager_serves_a_set_of_endpoints_with_consecutive_ids() {
 fn too_much_private_data_is_an_error() {
     let outcome = side(1, 0).connect(NOW, 1, &address(2), &[2], NONCE, &[0; MAX_PRIVATE + 1]);
     assert!(outcome.unwrap_err().to_string().contains("65 bytes"));
+}
+
+/// A greeting from endpoint 1 to endpoint 2, on terms 1.
+fn greeting(step: &str, challenge: &str, signature: &str) -> alloc::string::String {
+    let caller = alloc::format!("01 0100000000000000 {}", "00".repeat(47));
+    alloc::format!(
+        "74616777 0100 {step} f0debc9a78563412 {challenge} 0200000000000000 0100000000000000
+         {caller} {signature}"
+    )
+}
+
+#[test]
+fn golden_connection() {
+    assert_bytes(&address(2).secret().0, "165e620662d3d7931cae");
+    let (mut caller, mut callee) = (side(1, 1), side(2, 1));
+    let link = caller.connect(NOW, 1, &address(2), &[2], NONCE, b"ping");
+    let carry = |from: &mut Side, to: &mut Side, route, sample: &str| {
+        let bytes = sent(from).concat();
+        assert_bytes(&bytes, sample);
+        to.receive(NOW, route, &bytes);
+    };
+    let (none, asked) = ("0000000000000000", "4f76294c020bc57a");
+    let request = greeting("01 00", none, "a44f4d21e16bc2ef879ab2e66496644d");
+    carry(&mut caller, &mut callee, 1, &request);
+    let challenge = greeting("02 00", asked, "a4d9c0866f1935eb0bae0c3b9b7f96d4");
+    carry(&mut callee, &mut caller, 2, &challenge);
+    let proof = greeting("03 00", asked, "fcc9fa3bbd355cee61c0a045a31062b7")
+        + "70696e67 31de227ce13311de1887ced4b64451d1";
+    carry(&mut caller, &mut callee, 1, &proof);
+    let answered = requested(&mut callee);
+    callee.accept(NOW, answered, b"pong").unwrap();
+    let acceptance = greeting("04 00", asked, "aafe3c72ff7dbc879da38c27f2a26090")
+        + "706f6e67 bb071690e6dc4afbd3c7d9d399973fe1";
+    carry(&mut callee, &mut caller, 2, &acceptance);
+    let Some(Event::Accepted { key, .. }) = caller.next_event() else {
+        panic!("not accepted");
+    };
+    assert_bytes(&key, "0d245925a1fc6fec13bc66b8423a8112");
+
+    let notice = |start| alloc::format!("{start} 000000000000 f0debc9a78563412");
+    carry(&mut caller, &mut callee, 1, &notice("02 01"));
+    callee.advance(NOW + Duration::from_secs(1));
+    carry(&mut callee, &mut caller, 2, &notice("01 00"));
+    carry(&mut caller, &mut callee, 1, &notice("02 01"));
+    caller.disconnect(NOW, link.unwrap());
+    carry(&mut caller, &mut callee, 1, &notice("04 01"));
+    carry(&mut callee, &mut caller, 2, &notice("03 00"));
+}
+
+#[test]
+fn golden_refusals() {
+    use Refusal::*;
+    let request = Greeting::request(&address(1), &address(2), NONCE, 1);
+    let all = [
+        Version,
+        WrongEndpoint,
+        WrongSecret,
+        Crossed,
+        Closing,
+        Exhausted,
+        Sizes,
+        OutOfMemory,
+        NoRing,
+    ];
+    for (refusal, code) in all.into_iter().zip(1..) {
+        let step = alloc::format!("05 {code:02x}");
+        let sample = greeting(&step, &"00".repeat(8), &"00".repeat(16));
+        assert_bytes(&message::plain(&request.refuse(refusal)), &sample);
+    }
 }

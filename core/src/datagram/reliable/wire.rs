@@ -197,11 +197,44 @@ pub struct Offer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::golden::assert_bytes;
 
     const NEAR: Place = Place {
         position: START,
         ack: START,
     };
+
+    #[test]
+    fn golden_headers() {
+        let position = START + 4000;
+        for (kind, from_caller, sample) in [
+            (Kind::Data, true, "10 070809 e80300 48f4ff 5cba0cce"),
+            (Kind::UrgentData, false, "11 070809 e80300 48f4ff 39c7e2ef"),
+            (Kind::Ack, true, "12 070809 e80300 48f4ff 04b267cd"),
+            (Kind::Ping, false, "13 070809 e80300 48f4ff 62df7fed"),
+            (Kind::Echo, true, "14 070809 e80300 48f4ff 33aaf2cb"),
+        ] {
+            let stamp = Stamp::new(*b"0123456789abcdef", from_caller, 0x09_0807);
+            let header = stamp.header(kind, Place { position, ..NEAR });
+            assert_bytes(header.as_bytes(), sample);
+        }
+    }
+
+    #[test]
+    fn golden_bodies() {
+        let (window, path, serial) = (1.into(), 2, 3.into());
+        let ping = PingId { path, serial };
+        let status = Status { window, ping };
+        assert_bytes(status.as_bytes(), "01000000 02 0300000000000000");
+        assert_bytes(Run::new(10, &(14..15)).as_bytes(), "04000000 05000000");
+        let offer = Offer {
+            link: 6.into(),
+            window,
+            longest_packet: 7.into(),
+        };
+        assert_bytes(offer.as_bytes(), "06000000 01000000 07000000");
+        assert_eq!((TERMS, MAX_RUNS, MAX_WINDOW), (1, 60, 4 << 20));
+    }
 
     #[test]
     fn positions_are_recovered_on_both_sides_of_a_wrap() {
