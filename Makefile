@@ -60,6 +60,15 @@ loom: ## Check the shm device's rings and wake-ups under every interleaving, up 
 	LOOM_MAX_PREEMPTIONS=$(if $(SHORT),2,3) RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR="$(TARGET_DIR)/loom" \
 	    $(CARGO) test --locked -p tagwire-devices --lib shm::model
 
+.PHONY: simulation
+simulation: ## Run clusters of up to 1,024 endpoints on a simulated network (SEED, SEEDS, ONLY)
+	tests/need apt valgrind
+	$(CARGO) test --locked -p tagwire-simulation -- --include-ignored --nocapture $(ONLY)
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz target briefly, on nightly Rust (ONLY, FUZZ_SECONDS)
+	fuzz/run $(ONLY)
+
 .PHONY: lint
 lint: ## Check the format, lints and documentation of all Rust, shell and Python
 	tests/lint

@@ -204,7 +204,7 @@ pub struct Place {
 
 /// The bytes of a datagram that travel in the header.
 #[derive(Default)]
-pub(super) struct Inline {
+pub struct Inline {
     bytes: [u8; INLINE],
     len: usize,
 }
@@ -227,8 +227,9 @@ impl Inline {
         true
     }
 
+    /// The bytes.
     #[inline(always)]
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 }
@@ -242,10 +243,7 @@ fn copy_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
 
 /// The sender of a packet, and its datagram in two pieces, unless the packet is not one of ours.
 #[inline(always)]
-pub(super) fn parse<'a>(
-    header: &[u8; HEADER],
-    payload: &'a [u8],
-) -> Option<(Place, Inline, &'a [u8])> {
+pub fn parse<'a>(header: &[u8; HEADER], payload: &'a [u8]) -> Option<(Place, Inline, &'a [u8])> {
     let header: &Header = transmute_ref!(header);
     let word = u64::from(header.kdeth.get());
     let inline = Inline {

@@ -34,12 +34,14 @@ impl Message {
 /// A service number under a job key.
 #[derive(Clone, Copy)]
 pub struct Service {
+    /// What its server chose.
     pub number: u32,
     key: JobKey,
     signer: Secret,
 }
 
 impl Service {
+    /// The service `number` of the job that has `key`.
     pub fn new(key: JobKey, number: u32) -> Self {
         let signer = key.secret_of(SIGNER);
         Self {
@@ -55,6 +57,7 @@ impl Service {
         u32::from_le_bytes([a, b, c, d])
     }
 
+    /// What a client sends. `nonce` is random.
     pub fn question(&self, nonce: u64) -> Message {
         self.sign(QUESTION, nonce, [0; Address::LEN])
     }

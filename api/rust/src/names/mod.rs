@@ -32,7 +32,8 @@ use tagwire_core::{Address, JobKey, Result, error};
 use tagwire_devices::ip::{Network, Ports};
 use tagwire_os_posix::interfaces;
 
-use message::Service;
+#[doc(hidden)]
+pub use message::Service;
 
 /// The key for programs that have none. It is no secret: whoever can reach an endpoint that was
 /// opened with it can connect.

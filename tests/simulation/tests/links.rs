@@ -11,8 +11,8 @@ use tagwire_core::settings::Settings;
 use tagwire_core::{Address, ErrorKind, Instant, Platform};
 use tagwire_tests::station::{Line, Station};
 
-use crate::network::{self, Letter, Network, Port, Route, Weather};
-use crate::random::{Random, for_seeds};
+use tagwire_simulation::network::{self, Letter, Network, Port, Route, Weather};
+use tagwire_simulation::random::{Choices, Random, for_seeds};
 
 const MIB: usize = 1 << 20;
 const MILLISECOND: Duration = Duration::from_millis(1);

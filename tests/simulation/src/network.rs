@@ -10,11 +10,12 @@ use tagwire_core::datagram::{Capacity, Carrier, Fault, Inbox, Packet, Reliable};
 use tagwire_core::settings::Settings;
 use tagwire_core::{Address, Instant, Platform, Result};
 
-use crate::random::Random;
+use crate::random::{Choices, Random};
 
 const ROUTE: RouteKind = RouteKind(15);
 const QUEUE: usize = 256 << 10;
 const BATCH: usize = 16;
+const RAILS: u8 = 4;
 
 /// A port, as reached over one rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +94,7 @@ pub struct World {
     pub now: Instant,
     pub weather: Weather,
     /// The bytes sent on each rail.
-    pub traffic: [usize; 4],
+    pub traffic: [usize; RAILS as usize],
     /// How many packets found a full queue.
     pub overflows: usize,
     /// If set, it gets a copy of every packet.
@@ -183,7 +184,7 @@ impl Network {
         Self(Arc::new(Mutex::new(World {
             now: Instant(1),
             weather,
-            traffic: [0; 4],
+            traffic: [0; _],
             overflows: 0,
             tape: None,
             random: Random::new(seed),
@@ -272,7 +273,7 @@ impl Carrier for Port {
 
     fn routes(&mut self, remote: &Address, found: &mut dyn FnMut(Route)) -> Result<()> {
         for entry in remote.routes().of(ROUTE) {
-            if let [a, b, c, d, rail] = *entry {
+            if let [a, b, c, d, rail @ ..RAILS] = *entry {
                 let port = u32::from_le_bytes([a, b, c, d]);
                 found(Route { port, rail });
             }
