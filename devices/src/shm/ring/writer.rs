@@ -13,8 +13,9 @@ use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 4 << 10 };
 const LONGEST_PIECE: usize = (8 << 10) + LINE;
 /// The writer asks early for the cache lines that it will write, which the reader still holds. A
-/// stream then waits for many at once, and a lone message for none but its slot.
-const SLOTS_AHEAD: u32 = 16;
+/// stream then waits for many at once, and a lone message for none but its slot. Slots that are
+/// asked for much earlier than this are taken back by the reader's own prefetching.
+const SLOTS_AHEAD: u32 = 4;
 const DATA_AHEAD: usize = 2 << 10;
 /// A barrier interrupts other CPUs, so it takes this many chunks to earn the reader one.
 const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 1024 };
