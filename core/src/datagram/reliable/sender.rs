@@ -251,16 +251,22 @@ impl<C: Carrier> Outlet<'_, C> {
         let body = path.mtu.get() - HEADER;
         let count = bytes.len().div_ceil(body);
         let asks = path.should_ask(bytes.len() + count * OVERHEAD, window) || is_urgent;
-        let headers: heapless::Vec<Header, MAX_BURST> = (0..count)
-            .map(|number| {
-                let kind = match asks && number + 1 == count {
-                    true => Kind::UrgentData,
-                    false => Kind::Data,
-                };
-                let (position, ack) = (start + (number * body) as u64, self.ack);
-                self.stamp.header(kind, Place { position, ack })
-            })
-            .collect();
+        let header = |number: usize| {
+            let kind = match asks && number + 1 == count {
+                true => Kind::UrgentData,
+                false => Kind::Data,
+            };
+            let (position, ack) = (start + (number * body) as u64, self.ack);
+            self.stamp.header(kind, Place { position, ack })
+        };
+        if count == 1 {
+            let header = header(0);
+            let (head, body) = (header.as_bytes(), bytes);
+            return self.carrier.send(path.route, &[Packet { head, body }]);
+        }
+        // `collect` would copy the whole array.
+        let mut headers = heapless::Vec::<Header, MAX_BURST>::new();
+        headers.extend((0..count).map(header));
         let mut packets = heapless::Vec::<Packet<'_>, MAX_BURST>::new();
         packets.extend(
             headers
