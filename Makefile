@@ -141,7 +141,7 @@ cards: cards-infiniband
 cards-infiniband:
 	tests/need apt gcc libc6-dev linux-libc-dev libibverbs-dev
 	$(SUITE) infiniband $(SLOW) headers::
-	$(SUITE) conformance $(SLOW) cards::mellanox_
+	$(SUITE) conformance $(SLOW) cards::mellanox_ $(if $(SHORT),--skip hermon_model_)
 	$(SUITE) infiniband $(IN_GUEST) -- --ignored --test-threads=1 kernel::
 	$(SUITE) conformance $(IN_GUEST) $(SLOW) $(GUEST_CASES:%=cards::verbs::%)
 ifeq ($(SHORT),)
