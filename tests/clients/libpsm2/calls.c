@@ -10,7 +10,8 @@ static FILE *trace;
 static psm2_error_t on_error(psm2_ep_t ep, const psm2_error_t error, const char *text,
                              psm2_error_token_t token)
 {
-    fprintf(trace, "handler: endpoint %d error %d text %d token %d\n", !!ep, error, !!*text, !!token);
+    fprintf(trace, "handler: endpoint %d error %d text %d token %d\n",
+            !!ep, error, !!*text, !!token);
     return error;
 }
 
@@ -63,7 +64,8 @@ static void before_open(void)
     SHOW(defaults.sendbufs_num), SHOW(defaults.network_pkey), SHOW(defaults.port);
     SHOW(defaults.outsl), SHOW(defaults.service_id), SHOW(defaults.path_res_type);
     SHOW(defaults.senddesc_num), SHOW(defaults.imm_size);
-#define OPEN_WITH(choice) (options = defaults, options.choice, psm2_ep_open(JOB_KEY, &options, &ep, &id))
+#define OPEN_WITH(choice) \
+    (options = defaults, options.choice, psm2_ep_open(JOB_KEY, &options, &ep, &id))
     SHOW(OPEN_WITH(timeout = -2));
     SHOW(OPEN_WITH(affinity = 3));
     SHOW(OPEN_WITH(port = 2));

@@ -119,6 +119,7 @@ static inline void fill(unsigned char *bytes, size_t len, uint32_t seed)
 static inline unsigned digest(const void *bytes, size_t len)
 {
     uint32_t hash = 2166136261;
-    for (size_t at = 0; at < len; at++) hash = (hash ^ ((const unsigned char *)bytes)[at]) * 16777619;
+    for (size_t at = 0; at < len; at++)
+        hash = (hash ^ ((const unsigned char *)bytes)[at]) * 16777619;
     return hash;
 }

@@ -209,6 +209,23 @@ static void the_threshold_chooses_the_protocol_and_the_statistics_tell(void)
     EQUAL(received.rx_shm_num, sent.tx_shm_num);
 }
 
+static void a_receiver_that_is_behind_gets_whole_statuses(void)
+{
+    start_library();
+    endpoint from = open_endpoint(JOB_KEY), to = open_endpoint(JOB_KEY);
+    psm2_epaddr_t address = connect_to(from, to.id), back = connect_to(to, from.id);
+    for (uint32_t at = 0; at < 20; at++) {
+        psm2_mq_tag_t tag = {.tag = {at, 5, at % 2}};
+        OK(psm2_mq_send2(from.mq, address, 0, &tag, outgoing + at, at));
+    }
+    for (uint32_t at = 0; at < 20; at++) {
+        psm2_mq_status2_t status = finish(start_receive(to, back));
+        REQUIRE(status.msg_peer == back && status.nbytes == at && status.msg_length == at);
+        REQUIRE(!memcmp(status.msg_tag.tag, (uint32_t[]){at, 5, at % 2}, 12));
+        REQUIRE(status.error_code == PSM2_OK && !memcmp(incoming, outgoing + at, at));
+    }
+}
+
 static int replies;
 
 static int reply_twice(psm2_am_token_t token, psm2_amarg_t *args, int count, void *payload,
@@ -228,7 +245,8 @@ static void bad_calls_name_their_fault(void)
     OK(psm2_error_register_handler(NULL, note_error));
     endpoint own = open_endpoint(JOB_KEY);
     psm2_epaddr_t self = connect_to(own, own.id);
-#define REFUSED(call, word) do { EQUAL(call, PSM2_PARAM_ERR); REQUIRE(strstr(last_error, word)); } while (0)
+#define REFUSED(call, word) \
+    do { EQUAL(call, PSM2_PARAM_ERR); REQUIRE(strstr(last_error, word)); } while (0)
     REFUSED(psm2_mq_send(own.mq, NULL, 0, 0, NULL, 0), "destination");
     REFUSED(psm2_mq_send(own.mq, self, 0, 0, NULL, 1), "buffer");
     REFUSED(psm2_mq_irecv2(own.mq, NULL, &any, NULL, 0, NULL, 0, NULL, NULL), "selector");
@@ -297,11 +315,12 @@ static endpoint common;
 static void *talk_to_oneself(void *number)
 {
     psm2_epaddr_t self = connect_to(common, common.id);
+    uint64_t tag = (size_t)number;
     for (int round = 0; round < ROUNDS * (number ? 1 : 10); round++) {
         int found = -1;
         psm2_mq_req_t request;
-        OK(psm2_mq_irecv(common.mq, (size_t)number, ~0ull, 0, &found, sizeof found, NULL, &request));
-        OK(psm2_mq_send(common.mq, self, 0, (size_t)number, &round, sizeof round));
+        OK(psm2_mq_irecv(common.mq, tag, ~0ull, 0, &found, sizeof found, NULL, &request));
+        OK(psm2_mq_send(common.mq, self, 0, tag, &round, sizeof round));
         finish(request);
         EQUAL(found, round);
     }
@@ -329,7 +348,8 @@ static void affinity_changes_only_when_forced(void)
     for (; options.affinity <= PSM2_EP_OPEN_AFFINITY_FORCE; options.affinity++) {
         OK(psm2_ep_open(JOB_KEY, &options, &(psm2_ep_t){0}, &(psm2_epid_t){0}));
         EQUAL(sched_getaffinity(0, sizeof after, &after), 0);
-        EQUAL(CPU_COUNT(&after), options.affinity == PSM2_EP_OPEN_AFFINITY_FORCE ? 1 : CPU_COUNT(&before));
+        bool is_forced = options.affinity == PSM2_EP_OPEN_AFFINITY_FORCE;
+        EQUAL(CPU_COUNT(&after), is_forced ? 1 : CPU_COUNT(&before));
     }
 }
 
@@ -346,6 +366,7 @@ static const struct {
     CASE(a_disconnect_waits_for_sends_and_can_be_undone),
     CASE(a_close_gives_up_and_old_handles_are_errors),
     CASE(the_threshold_chooses_the_protocol_and_the_statistics_tell),
+    CASE(a_receiver_that_is_behind_gets_whole_statuses),
     CASE(bad_calls_name_their_fault),
     CASE(a_truncated_rendezvous_tells_its_length),
     CASE(paths_warn_once_and_a_deferred_error_is_fatal),

@@ -117,7 +117,8 @@ static void send_one(psm2_epaddr_t to)
     uint32_t how = draw(&own, 5), len = sent->len, flags = PICK(0, 0, 0, PSM2_MQ_FLAG_SENDSYNC);
     void *buffer = sent->buffer;
     psm2_mq_req_t *request = &sent->request;
-    bool is_to_self = to == addresses[pair.rank], blocks = how < 2 && (len <= ALWAYS_EAGER || is_to_self);
+    bool is_to_self = to == addresses[pair.rank];
+    bool blocks = how < 2 && (len <= ALWAYS_EAGER || is_to_self);
     if (is_to_self || len > ALWAYS_EAGER || (flags && !blocks)) tag.tag1 |= RENDEZVOUS;
     fprintf(trace, "%td sends %u to %d: call %u flags %u tag %x.%x.%x\n", sent - slots, len,
             rank_of(to), how, flags, tag.tag0, tag.tag1, tag.tag2);

@@ -8,7 +8,7 @@ use tagwire::{ErrorKind, Filter, Peer};
 
 use super::complete::hand_over;
 use super::request::State;
-use super::{Report, span_of, tag_of, words_of, words_of_short};
+use super::{Report, Request, span_of, tag_of, words_of, words_of_short};
 use crate::Endpoint;
 use crate::abi::*;
 use crate::endpoint::Open;
@@ -106,6 +106,40 @@ impl Open {
         Ok(())
     }
 
+    /// Begins `request`, which is the next one.
+    ///
+    /// # Safety
+    /// `buffer` stays writable until the request completes.
+    #[inline(always)]
+    unsafe fn receive(
+        &mut self,
+        request: &'static Request,
+        source: Option<Peer>,
+        filter: Filter,
+        buffer: Span,
+    ) -> Outcome<()> {
+        if let Some(source) = source
+            // SAFETY: the caller's promise.
+            && let Some(message) = unsafe { self.engine.recv_at_once(source, filter, buffer) }
+        {
+            let user = &request.user;
+            user.tag.0.set(words_of(message.tag));
+            user.send_msglen.set(message.len as u32);
+            user.recv_msglen.set(message.len as u32);
+            (self.requests.tally).received(user.peer.get(), message.len as usize, false);
+            self.requests.begin(request, State::Receiving);
+            self.requests.list_as_done(request);
+            return Ok(());
+        }
+        let post = self.requests.post_for(request);
+        // SAFETY: the caller's promise.
+        let op = unsafe { self.engine.recv(source, filter, buffer.into(), post) }?;
+        self.requests.begin(request, State::Receiving);
+        request.ticket.set(op.0);
+        self.complete_if_ended(op);
+        Ok(())
+    }
+
     /// Completes a new receive if its message was waiting.
     #[inline(always)]
     fn complete_if_ended(&mut self, op: OpId) {
@@ -143,15 +177,11 @@ pub unsafe extern "C" fn psm2_mq_irecv2(
         let (buffer, out) = (span_of(buffer, len)?, given(out, "req")?);
         wanted.endpoint.with(|open| {
             let request = open.requests.next()?;
-            let (filter, post) = (wanted.filter(), open.requests.post_for(request));
-            // SAFETY: the caller's promise.
-            let op = unsafe { open.engine.recv(wanted.source, filter, buffer.into(), post) }?;
-            open.requests.begin(request, State::Receiving);
-            request.ticket.set(op.0);
             request.user.describe(source, wanted.tag, buffer, context);
             request.user.tagsel.0.set(wanted.selector);
+            // SAFETY: the caller's promise.
+            unsafe { open.receive(request, wanted.source, wanted.filter(), buffer) }?;
             out.write(Some(request));
-            open.complete_if_ended(op);
             Ok(PSM2_OK)
         })
     })
