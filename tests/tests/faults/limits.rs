@@ -96,12 +96,16 @@ fn run_short(begin: impl FnOnce(), end: impl FnOnce()) {
     let mut answers = LENGTHS.map(|len| vec![0u8; len]);
     let (peer, calls): (Address, bool) = (listen().parse().unwrap(), parameter("CALLS"));
     println!("started");
-    begin.take_if(|_| parameter("BEFORE_OPENING")).map(|f| f());
+    if let Some(begin) = begin.take_if(|_| parameter("BEFORE_OPENING")) {
+        begin();
+    }
     let mut kept = None;
     let result = options.open().and_then(|endpoint| {
         let endpoint = kept.insert(endpoint);
         println!("{}", endpoint.address());
-        begin.take().map(|begin| begin());
+        if let Some(begin) = begin.take() {
+            begin();
+        }
         let peer = endpoint.add_peer(&peer)?;
         if calls {
             endpoint.connect(peer)?;
