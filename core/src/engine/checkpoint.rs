@@ -42,6 +42,11 @@ pub(super) struct Gate {
     heard: bool,
     /// The peer's first `Credit` has come, so it has this connection too.
     is_mutual: bool,
+    /// How often our side has begun to flow, and the peer's count in its last `Gate`.
+    flows: u32,
+    remote_flows: u32,
+    /// The peer's routes have changed since the present link opened.
+    pub has_moved: bool,
     /// We have promised to send nothing more.
     pub stopped: bool,
 }
@@ -178,10 +183,17 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_gate(&mut self, peer: Peer, frame: wire::Gate) {
+    pub(super) fn on_gate(&mut self, peer: Peer, frame: wire::Gate) -> Result<()> {
         let connection = &mut self.peers[peer];
         if !connection.gate.is_mutual {
-            return;
+            return Ok(());
+        }
+        let known = core::mem::replace(&mut connection.gate.remote_flows, frame.flows.get());
+        if connection.links > 1 && !connection.gate.heard && frame.flows != known {
+            return Err(error!(
+                PeerLost,
+                "the link broke before a checkpoint had drained it"
+            ));
         }
         connection.gate.remote = Pause {
             on: frame.paused != 0,
@@ -190,6 +202,7 @@ impl State {
         (connection.gate.confirmed, connection.gate.heard) = (frame.seen.get(), true);
         connection.flowing = false;
         self.peers.schedule(peer);
+        Ok(())
     }
 
     /// Decides whether the connection may flow, and tells the peer of a change once it can.
@@ -206,6 +219,7 @@ impl State {
                 paused: self.pause.on.into(),
                 round: self.pause.round.into(),
                 seen: gate.remote.round.into(),
+                flows: gate.flows.into(),
             };
             untold = !device.send(connection.path.link, frame.header().as_bytes(), &[]);
             if !untold {
@@ -217,6 +231,7 @@ impl State {
         if untold {
             self.peers.keep_scheduled(peer);
         } else if connection.flowing && !flowed {
+            gate.flows = gate.flows.wrapping_add(1);
             self.peers.schedule(peer);
         }
     }
@@ -232,11 +247,19 @@ impl State {
         expected
     }
 
-    /// Lets an open link go for a caller that may have restarted, whose hang-up a network can
-    /// lose. Any other call is a stale one, which lost the race against this link.
-    pub(super) fn make_way(&mut self, peer: Peer) -> bool {
+    /// Lets an open link go for a caller that has restarted elsewhere, whose hang-up a network can
+    /// lose. Any other call may be a stale one, which lost the race against this link. If it is
+    /// not, the device soon hears from the same place that the link is gone.
+    pub(super) fn make_way(&mut self, peer: Peer, caller: &Address) -> bool {
         let connection = &self.peers[peer];
-        connection.gate.heard && !connection.limits.shares_memory && self.suspend(peer)
+        (connection.gate.has_moved || self.has_moved(peer, caller))
+            && connection.gate.heard
+            && !connection.limits.shares_memory
+            && self.suspend(peer)
+    }
+
+    pub(super) fn has_moved(&self, peer: Peer, to: &Address) -> bool {
+        (self.peers.address(peer)).is_ok_and(|known| known.routes() != to.routes())
     }
 
     /// Forgets all that belongs to the link of a drained connection.

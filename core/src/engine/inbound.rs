@@ -240,7 +240,7 @@ impl State {
             Frame::PutOffer(offer) => self.on_put_offer(peer, offer),
             Frame::Get(get) => self.on_get(peer, get),
             Frame::Atomic(atomic) => self.on_atomic(peer, atomic)?,
-            Frame::Gate(gate) => self.on_gate(peer, gate),
+            Frame::Gate(gate) => self.on_gate(peer, gate)?,
             Frame::Goodbye(goodbye) => return Err(goodbye.error()),
         }
         Ok(())

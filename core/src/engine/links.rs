@@ -114,9 +114,13 @@ impl State {
     /// Adds a peer, or takes the new routes of a known one.
     pub(super) fn learn(&mut self, address: &Address) -> Result<Peer> {
         if let Some(peer) = self.peers.find(address.id())
-            && (self.peers.get(peer)).is_some_and(|to| to.phase == Phase::Dialing)
+            && self.has_moved(peer, address)
+            && let Some(connection) = self.peers.get_mut(peer)
         {
-            self.follow(peer, address);
+            connection.gate.has_moved = true;
+            if connection.phase == Phase::Dialing {
+                self.follow(peer, address);
+            }
         }
         self.peers.add(address)
     }
@@ -222,7 +226,7 @@ impl State {
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
             Some(Phase::Dialing)
                 if remote.id() < self.address.id() && self.peers[peer].abandon_link() => {}
-            Some(Phase::Open) if self.make_way(peer) => {}
+            Some(Phase::Open) if self.make_way(peer, remote) => {}
             Some(Phase::Dialing) => {
                 self.follow(peer, remote);
                 return Err(Refusal::Crossed);
@@ -238,9 +242,8 @@ impl State {
     /// Calls again if the peer has restarted elsewhere. Its old address may never answer, and
     /// until then our call would keep its own out.
     fn follow(&mut self, peer: Peer, remote: &Address) {
-        let has_moved = |known: &Address| known.routes() != remote.routes();
         if self.peers[peer].links > 0
-            && self.peers.address(peer).is_ok_and(has_moved)
+            && self.has_moved(peer, remote)
             && self.peers[peer].abandon_link()
         {
             let _ = self.peers.add(remote);
@@ -280,6 +283,7 @@ impl State {
         (connection.phase, connection.path, connection.has_link) = (Phase::Open, path, true);
         (connection.tried, connection.deadline) = (None, Instant::NEVER);
         connection.on_primary = path.device == self.primary;
+        connection.gate.has_moved = false;
         connection.links += 1;
         if connection.links == 1 {
             let amount = self.budget.lend(&mut connection.loan, peers).into();

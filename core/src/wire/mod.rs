@@ -110,7 +110,7 @@ frames! {
     /// Updates a region. `payload` bytes follow: the operands, then what to compare with.
     13 => Atomic { access: Access, datatype: u8, operation: u8, fetches: u8, payload: U16 }
     /// The sender's part in a checkpoint.
-    14 => Gate { paused: u8, round: U32, seen: U32 }
+    14 => Gate { paused: u8, round: U32, seen: U32, flows: U32 }
     /// The last frame of a side that ends the link. `status` says why, as in `Finish`.
     15 => Goodbye { status: u8 }
 }

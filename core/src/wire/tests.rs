@@ -58,8 +58,9 @@ fn golden_control_frames() {
         paused: 1,
         round: 2.into(),
         seen: 3.into(),
+        flows: 4.into(),
     };
-    assert_frame(gate, "0e 01 02000000 03000000");
+    assert_frame(gate, "0e 01 02000000 03000000 04000000");
     assert_frame(Goodbye::new(ErrorKind::Closed), "0f 07");
 }
 

@@ -20,7 +20,7 @@ const LAYOUTS: [&str; 15] = [
     "tk88218x",
     "tk882x",
     "tk882111*2",
-    "144",
+    "1444",
     "1",
 ];
 const LONGEST_PAYLOAD: u64 = 9000;
