@@ -120,7 +120,7 @@ impl Device for Loopback {
     }
 
     fn tick(&mut self, _: Instant, _: &mut dyn Sink) -> bool {
-        self.link.is_some()
+        self.link.as_ref().is_some_and(Loop::has_news)
     }
 
     fn arm(&mut self) -> Option<Instant> {

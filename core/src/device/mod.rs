@@ -131,7 +131,7 @@ pub trait Device: Send {
 
     /// Does what is too dear for every poll: accepts links, notices deaths, runs slow timers. It
     /// is called every few milliseconds, and first thing after each `arm`. Returns whether the
-    /// device has any use for `poll` before the next `tick` or `connect`.
+    /// device has any use for `poll` before the next `tick`, `connect` or use of a link.
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool;
 
     /// Prepares for sleep, and returns when the device must next be polled even if nothing

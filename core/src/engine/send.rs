@@ -105,7 +105,10 @@ impl<F: Device> Engine<F> {
             Some(primary) if connection.on_primary => {
                 send_eager(primary, path.link, envelope, payload)
             }
-            _ => send_eager_apart(self.devices.at(path.device), path.link, envelope, payload),
+            _ => {
+                self.state.polled |= 1 << path.device;
+                send_eager_apart(self.devices.at(path.device), path.link, envelope, payload)
+            }
         };
         if sent {
             connection.allowance.left -= cost;

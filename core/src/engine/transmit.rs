@@ -52,8 +52,9 @@ impl State {
         match connection.phase {
             Phase::ToDial(first) => self.dial(peer, first, devices),
             Phase::Open => {
-                let device = devices.at(connection.path.device);
-                return self.transmit(peer, device);
+                let place = connection.path.device;
+                self.set_polled(place, true);
+                return self.transmit(peer, devices.at(place));
             }
             Phase::Doomed(_) => self.peers.schedule(peer),
             Phase::Dialing | Phase::Resting(_) => return false,
