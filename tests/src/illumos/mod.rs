@@ -362,7 +362,7 @@ unsafe impl Calls for StandIn {
     }
 
     fn map(&self, file: RawFd, offset: u64, len: usize) -> io::Result<Span> {
-        let mut kernel = self.enter(format!("mmap {:#x}", offset / PAGE as u64 & 0xff))?;
+        let mut kernel = self.enter(format!("mmap {:#x}", (offset / PAGE as u64) & 0xff))?;
         assert_eq!(kernel.files[&file], Node::Card);
         let memory = match kernel.offers.get(&offset) {
             Some((_, true)) => kernel.offers.remove(&offset).unwrap().0,
