@@ -95,7 +95,7 @@ fn scribble(file: &File, seed: u64) {
     for noise in pattern(8 * 4, seed).as_chunks().0 {
         let noise = u64::from_le_bytes(*noise).rotate_left(seed as u32);
         let at = used[(noise >> 20) as usize % used.len()];
-        let change = if seed % 3 == 0 {
+        let change = if seed.is_multiple_of(3) {
             noise
         } else {
             1 << (noise % 64)
