@@ -45,8 +45,6 @@ pub(super) struct Gate {
     /// How often our side has begun to flow, and the peer's count in its last `Gate`.
     flows: u32,
     remote_flows: u32,
-    /// The peer's routes have changed since the present link opened.
-    pub has_moved: bool,
     /// We have promised to send nothing more.
     pub stopped: bool,
 }
@@ -247,12 +245,12 @@ impl State {
         expected
     }
 
-    /// Lets an open link go for a caller that has restarted elsewhere, whose hang-up a network can
-    /// lose. Any other call may be a stale one, which lost the race against this link. If it is
-    /// not, the device soon hears from the same place that the link is gone.
-    pub(super) fn make_way(&mut self, peer: Peer, caller: &Address) -> bool {
+    /// Lets an open link go if its peer has restarted elsewhere, since a network can lose the
+    /// hang-up. A call from the same place may be a stale one, which lost the race against this
+    /// link. If it is not, the device soon hears from there that the link is gone.
+    pub(super) fn make_way(&mut self, peer: Peer, remote: &Address) -> bool {
         let connection = &self.peers[peer];
-        (connection.gate.has_moved || self.has_moved(peer, caller))
+        self.has_moved(peer, remote)
             && connection.gate.heard
             && !connection.limits.shares_memory
             && self.suspend(peer)

@@ -113,13 +113,11 @@ impl State {
 
     /// Adds a peer, or takes the new routes of a known one.
     pub(super) fn learn(&mut self, address: &Address) -> Result<Peer> {
-        if let Some(peer) = self.peers.find(address.id())
-            && self.has_moved(peer, address)
-            && let Some(connection) = self.peers.get_mut(peer)
-        {
-            connection.gate.has_moved = true;
-            if connection.phase == Phase::Dialing {
-                self.follow(peer, address);
+        if let Some(peer) = self.peers.find(address.id()) {
+            match self.peers.get(peer).map(|connection| connection.phase) {
+                Some(Phase::Dialing) => self.follow(peer, address),
+                Some(Phase::Open) => _ = self.make_way(peer, address),
+                _ => {}
             }
         }
         self.peers.add(address)
@@ -283,7 +281,6 @@ impl State {
         (connection.phase, connection.path, connection.has_link) = (Phase::Open, path, true);
         (connection.tried, connection.deadline) = (None, Instant::NEVER);
         connection.on_primary = path.device == self.primary;
-        connection.gate.has_moved = false;
         connection.links += 1;
         if connection.links == 1 {
             let amount = self.budget.lend(&mut connection.loan, peers).into();
