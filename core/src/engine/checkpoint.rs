@@ -249,11 +249,7 @@ impl State {
     /// hang-up. A call from the same place may be a stale one, which lost the race against this
     /// link. If it is not, the device soon hears from there that the link is gone.
     pub(super) fn make_way(&mut self, peer: Peer, remote: &Address) -> bool {
-        let connection = &self.peers[peer];
-        self.has_moved(peer, remote)
-            && connection.gate.heard
-            && !connection.limits.shares_memory
-            && self.suspend(peer)
+        self.has_moved(peer, remote) && !self.peers[peer].limits.shares_memory && self.suspend(peer)
     }
 
     pub(super) fn has_moved(&self, peer: Peer, to: &Address) -> bool {

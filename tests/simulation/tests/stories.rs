@@ -45,7 +45,7 @@ fn a_cluster_of_1024_does_too() {
 
 #[test]
 fn so_do_those_whose_checkpoints_once_met_a_stale_call_or_an_outage() {
-    [1131, 2185, 2718, 2847, 2934]
+    [1131, 2185, 2718, 2847, 2934, 3934]
         .into_iter()
         .for_each(small_cluster);
 }
