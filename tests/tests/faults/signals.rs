@@ -82,7 +82,9 @@ fn survivor() {
         println!("ready");
         victims += 1;
     }
-    let settled = |_: &mut _| holdings() == before;
+    // If both survivors called at once, `before` may count the link that lost.
+    let settled =
+        |_: &mut _| matches!(holdings(), (fds, maps) if fds <= before.0 && maps <= before.1);
     let settled = rank.wait_until(Some(Duration::from_secs(20)), settled);
     assert!(settled.is_ok(), "{before:?} became {:?}", descriptors());
     // A dead peer keeps its place in the table, and its error. Buffers may have grown once.
