@@ -129,6 +129,13 @@ pub trait Device: Send {
     {
     }
 
+    /// Looks at one link, up to `looks` times, until [`read_ahead`](Self::read_ahead) has
+    /// something. Returns whether it looked in vain.
+    #[inline]
+    fn is_silent(&mut self, _link: Link, _looks: u32) -> bool {
+        false
+    }
+
     /// Does what is too dear for every poll: accepts links, notices deaths, runs slow timers. It
     /// is called every few milliseconds, and first thing after each `arm`. Returns whether the
     /// device has any use for `poll` before the next `tick`, `connect` or use of a link.

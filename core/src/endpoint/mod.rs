@@ -84,7 +84,21 @@ impl<F: Device> Endpoint<F> {
         filter: impl Into<Filter>,
         into: &mut T,
     ) -> Result<Status> {
+        let source = source.into();
+        if let Some(source) = source.filter(|source| self.engine.is_silent(*source, 1)) {
+            self.linger(source);
+        }
         self.run(Op::recv(source, filter, into))
+    }
+
+    /// Gives an answer time to come, since one that is there is received with no record. The
+    /// progress comes first, so that a lively pair starves no one.
+    #[inline(never)]
+    fn linger(&mut self, source: Peer) {
+        /// About a microsecond, which is a round trip between distant cores.
+        const LOOKS: u32 = 1024;
+        self.progress();
+        self.engine.is_silent(source, LOOKS);
     }
 
     /// Sends up to 4 KiB now, or returns false and sends nothing: the link is not open yet or is

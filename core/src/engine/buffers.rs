@@ -1,12 +1,13 @@
 //! The memory of an operation, and a pool for the copies that the engine makes.
 
 use alloc::vec::Vec;
+use core::mem::ManuallyDrop;
 
 use crate::memory::{self, Span};
 use crate::{Result, error};
 
 /// The bytes of one operation, in one piece or several.
-pub struct Buffers(Pieces);
+pub struct Buffers(ManuallyDrop<Pieces>);
 
 enum Pieces {
     One(Span),
@@ -17,7 +18,21 @@ enum Pieces {
 impl From<Span> for Buffers {
     #[inline(always)]
     fn from(span: Span) -> Self {
-        Self(Pieces::One(span))
+        Self(ManuallyDrop::new(Pieces::One(span)))
+    }
+}
+
+/// The compiler's own would be a call, which keeps even a single piece out of registers.
+impl Drop for Buffers {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn free(_: Pieces) {}
+
+        if !matches!(*self.0, Pieces::One(_)) {
+            free(core::mem::replace(&mut self.0, Pieces::One(Span::EMPTY)));
+        }
     }
 }
 
@@ -36,7 +51,7 @@ impl Buffers {
                 .ok_or_else(|| error!(Invalid, "the buffers are longer than the address space"))?;
             memory::try_push(&mut all, span)?;
         }
-        Ok(Self(Pieces::Many(all, len)))
+        Ok(Self(ManuallyDrop::new(Pieces::Many(all, len))))
     }
 
     /// The same pieces again.
@@ -49,13 +64,13 @@ impl Buffers {
     }
 
     pub(super) fn copied(bytes: Vec<u8>) -> Self {
-        Self(Pieces::Copied(bytes))
+        Self(ManuallyDrop::new(Pieces::Copied(bytes)))
     }
 
     /// The length of all pieces together.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        match &self.0 {
+        match &*self.0 {
             Pieces::One(span) => span.len,
             Pieces::Many(_, len) => *len,
             Pieces::Copied(bytes) => bytes.len(),
@@ -70,7 +85,7 @@ impl Buffers {
     /// The bytes, if they lie in one piece.
     #[inline(always)]
     pub(crate) fn contiguous(&self) -> Option<Span> {
-        match &self.0 {
+        match &*self.0 {
             Pieces::One(span) => Some(*span),
             Pieces::Many(..) => None,
             Pieces::Copied(bytes) => Some(Span::of(bytes)),
@@ -79,7 +94,7 @@ impl Buffers {
 
     /// The pieces that hold `len` bytes from `offset`.
     pub(super) fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
-        let many = if let Pieces::Many(spans, _) = &self.0 {
+        let many = if let Pieces::Many(spans, _) = &*self.0 {
             &spans[..]
         } else {
             &[]
@@ -98,7 +113,7 @@ impl Buffers {
     pub(super) unsafe fn store(&self, offset: usize, bytes: &[u8]) -> usize {
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.0 {
+            match &*self.0 {
                 Pieces::One(span) => span.skip(offset).store(bytes),
                 Pieces::Many(spans, _) => {
                     memory::scatter(memory::pieces(spans, offset, bytes.len()), bytes)
@@ -136,7 +151,7 @@ impl Buffers {
     /// Takes out the engine's own copy, if that is what these are.
     #[inline(always)]
     pub(super) fn take_copy(&mut self) -> Option<Vec<u8>> {
-        match &mut self.0 {
+        match &mut *self.0 {
             Pieces::Copied(bytes) => {
                 let bytes = core::mem::take(bytes);
                 *self = Span::EMPTY.into();

@@ -3,8 +3,8 @@
 use core::time::Duration;
 
 use super::Engine;
-use crate::Instant;
 use crate::device::{Device, DeviceList};
+use crate::{Instant, Peer};
 
 /// While spinning, the clock is read once in this many polls.
 const POLLS_PER_LOOK: u32 = 32;
@@ -62,6 +62,25 @@ impl<F: Device> Engine<F> {
             worked = self.progress();
         }
         true
+    }
+
+    /// Whether `source` stays silent for so many looks at its link alone. False at once if
+    /// anything else is under way, or another thread needs the CPU.
+    #[inline(always)]
+    pub(crate) fn is_silent(&mut self, source: Peer, looks: u32) -> bool {
+        let state = &self.state;
+        let has_leisure = state.ops.slab.is_empty()
+            && state.unexpected.is_empty()
+            && state.peers.scheduled() == 0
+            && !state.idling.crowded;
+        match (state.peers.get(source), &mut self.devices.primary) {
+            (Some(from), Some(device))
+                if has_leisure && from.on_primary && from.expects_frame() =>
+            {
+                device.is_silent(from.path.link, looks)
+            }
+            _ => false,
+        }
     }
 
     /// One pause of a wait whose last progress `worked` or did not. False past the deadline.

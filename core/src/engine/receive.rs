@@ -83,7 +83,9 @@ impl<F: Device> Engine<F> {
             },
         );
         let status = status?;
-        state.free_credit(source, cost(status.len as usize));
+        if from.loan.free(cost(status.len as usize)) {
+            state.repay(source);
+        }
         self.serve_fresh_work();
         Some(status)
     }

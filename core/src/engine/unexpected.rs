@@ -303,7 +303,7 @@ impl State {
     }
 
     #[cold]
-    fn repay(&mut self, source: Peer) {
+    pub(super) fn repay(&mut self, source: Peer) {
         let amount = self.budget.repay(&mut self.peers[source].loan).into();
         self.reply(
             source,

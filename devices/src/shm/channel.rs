@@ -164,6 +164,18 @@ impl<F: Fabric> Channel<F> {
         }
     }
 
+    #[inline(always)]
+    pub fn is_silent(&mut self, looks: u32) -> bool {
+        let is_silent = (0..looks).all(|_| {
+            self.reader.anticipate();
+            self.reader.is_empty()
+        });
+        if !is_silent {
+            self.writer.prepare_reply();
+        }
+        is_silent
+    }
+
     #[inline(never)]
     fn return_room(&mut self, fabric: &mut F) {
         if self.reader.return_room() {

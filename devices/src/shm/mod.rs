@@ -242,6 +242,11 @@ impl<F: Fabric> Device for Shm<F> {
         }
     }
 
+    #[inline(always)]
+    fn is_silent(&mut self, link: Link, looks: u32) -> bool {
+        channel_of(&mut self.links, link).is_some_and(|channel| channel.is_silent(looks))
+    }
+
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
         self.bell.wake_up();
         self.serve_lines(sink);

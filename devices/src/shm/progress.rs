@@ -32,6 +32,7 @@ impl<F: Fabric> Shm<F> {
             match channel.deliver(&mut self.fabric, sink, TURN) {
                 Stop::Done => {}
                 Stop::Enough => {
+                    channel.writer.prepare_reply();
                     // The rings that missed their turn come first next time.
                     self.busy.rotate(at + 1);
                     break;

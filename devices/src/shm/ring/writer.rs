@@ -29,6 +29,8 @@ pub struct Writer {
     returned: Position,
     /// The count of data up to which cache lines were asked for.
     prepared: u32,
+    /// The count of slots when the other side last had its turn.
+    last_turn: u32,
     stores: Stores,
     /// Chunks since the reader last parked.
     streak: u32,
@@ -46,6 +48,7 @@ impl Writer {
             stop: 0,
             returned: Position::default(),
             prepared: 0,
+            last_turn: 0,
             stores: Stores::default(),
             streak: 0,
             barriers,
@@ -118,6 +121,15 @@ impl Writer {
     fn prepare_slot(&self) {
         if self.stop.wrapping_sub(self.written.slots) > SLOTS_AHEAD {
             prepare_to_write(self.ring.slot(self.written.slots.wrapping_add(SLOTS_AHEAD)));
+        }
+    }
+
+    /// Called when an awaited chunk has come the other way. If the two sides take turns, a reply
+    /// follows, and its slot can be won back from the polling reader while the caller works.
+    #[inline(always)]
+    pub fn prepare_reply(&mut self) {
+        if core::mem::replace(&mut self.last_turn, self.written.slots) != self.written.slots {
+            prepare_to_write(self.ring.slot(self.written.slots));
         }
     }
 
