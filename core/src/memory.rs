@@ -126,10 +126,35 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.copy_from_nonoverlapping(from, 8);
             to.add(len - 8)
                 .copy_from_nonoverlapping(from.add(len - 8), 8);
+        } else if len > STRIDE && (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) {
+            copy_in_strides(from, to, len);
         } else {
             to.copy_from_nonoverlapping(from, len);
         }
     }
+}
+
+/// Above this, glibc copies with `rep movsb`. AMD's CPUs run that twenty times slower if the target
+/// lies just past the source within their pages, as it does behind a header.
+const STRIDE: usize = 2048;
+
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_in_strides(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(STRIDE) {
+        // SAFETY: the caller's promise, and the stride ends within `len`.
+        unsafe { (to.add(at)).copy_from_nonoverlapping(from.add(at), STRIDE.min(len - at)) }
+    }
+}
+
+/// [`copy`] into the start of `to`, of as much as fits. Returns how much that was.
+#[inline(always)]
+pub(crate) fn copy_slice(from: &[u8], to: &mut [u8]) -> usize {
+    let len = from.len().min(to.len());
+    // SAFETY: both are that long, and a `&mut` overlaps nothing.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), len) };
+    len
 }
 
 /// Memory that another process on this host can map. Dropping it unmaps it here.
@@ -180,4 +205,25 @@ pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     items.try_reserve(1)?;
     items.push(item);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_is_exact_at_any_distance_within_a_page() {
+        let before: Vec<u8> = (0..20_000u32).map(|at| (at % 251) as u8).collect();
+        for len in [0, 7, 8, 16, 17, STRIDE, STRIDE + 1, 2 * STRIDE, 5000] {
+            for place in [0, 1, 13, 63, 64].map(|offset| 8192 + offset) {
+                let (mut bytes, mut expected) = (before.clone(), before.clone());
+                expected.copy_within(..len, place);
+                let (from, to) = bytes.split_at_mut(place);
+                assert_eq!(copy_slice(&from[..len], to), len);
+                assert!(bytes == expected, "{len} bytes to {place}");
+            }
+        }
+    }
 }

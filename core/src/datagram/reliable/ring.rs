@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use super::wire::MAX_WINDOW;
 use crate::device::{MAX_HEADER, MAX_INJECT};
-use crate::memory::{try_push, try_vec};
+use crate::memory::{copy_slice, try_push, try_vec};
 
 const SMALLEST: usize = 256;
 /// A link gets this much whatever the others hold, so that stalled peers cannot stop the rest.
@@ -126,10 +126,9 @@ impl Ring {
     #[inline]
     pub fn store(&mut self, position: u64, bytes: &[u8]) {
         let index = self.index(position);
-        let (first, wrapped) = bytes.split_at(bytes.len().min(self.capacity() - index));
-        self.bytes[index..index + first.len()].copy_from_slice(first);
+        let wrapped = &bytes[copy_slice(bytes, &mut self.bytes[index..])..];
         if !wrapped.is_empty() {
-            self.bytes[..wrapped.len()].copy_from_slice(wrapped);
+            copy_slice(wrapped, &mut self.bytes);
         }
     }
 
