@@ -242,6 +242,7 @@ impl State {
             Frame::Atomic(atomic) => self.on_atomic(peer, atomic)?,
             Frame::Gate(gate) => self.on_gate(peer, gate)?,
             Frame::Goodbye(goodbye) => return Err(goodbye.error()),
+            Frame::Pad(_) => {}
         }
         Ok(())
     }

@@ -7,10 +7,11 @@ use zerocopy::IntoBytes;
 
 use crate::device::{Device, Link};
 use crate::memory::Span;
-use crate::wire::Body;
+use crate::wire::{Body, Pad};
 
 /// Copying a payload this short is cheaper than giving the device one more part.
 const COPY_LIMIT: usize = 256;
+const PADDED: usize = 16 << 10;
 const MAX_PARTS: usize = 64;
 
 /// Some staged bytes, then some of the caller's, then perhaps the end of an operation.
@@ -54,6 +55,15 @@ impl Outbox {
     #[inline]
     pub fn frame(&mut self, body: impl Body) {
         self.copy(body.header().as_bytes());
+    }
+
+    /// Comes before the header of a payload of `len` bytes. Behind a bare header, an aligned buffer
+    /// would meet the slow case of [`copy`](crate::memory::copy) when the kernel copies it.
+    #[inline]
+    pub fn pad_for(&mut self, len: usize) {
+        if len >= PADDED {
+            self.frame(Pad { zeros: [0; _] });
+        }
     }
 
     pub fn copy(&mut self, bytes: &[u8]) {

@@ -183,6 +183,7 @@ impl State {
         let op = &self.ops[index];
         let len = op.buffers.len();
         connection.allowance.left -= cost;
+        connection.outbox.pad_for(len);
         match Tiny::of(&op.envelope, len) {
             Some(tiny) => connection.outbox.frame(tiny),
             None => connection.outbox.frame(Eager {
@@ -198,7 +199,9 @@ impl State {
     fn stream_chunk(&mut self, peer: Peer, index: u32) {
         let op = &self.ops[index];
         let len = (op.wanted - op.moved).min(CHUNK);
-        self.peers[peer].outbox.frame(Data {
+        let outbox = &mut self.peers[peer].outbox;
+        outbox.pad_for(len);
+        outbox.frame(Data {
             ticket: op.reply.into(),
             len: (len as u32).into(),
         });

@@ -113,6 +113,8 @@ frames! {
     14 => Gate { paused: u8, round: U32, seen: U32, flows: U32 }
     /// The last frame of a side that ends the link. `status` says why, as in `Finish`.
     15 => Goodbye { status: u8 }
+    /// Means nothing. With a `Data` header, it fills a cache line.
+    16 => Pad { zeros: [u8; 50] }
 }
 
 /// An [`Envelope`] on the wire.

@@ -62,6 +62,7 @@ fn golden_control_frames() {
     };
     assert_frame(gate, "0e 01 02000000 03000000 04000000");
     assert_frame(Goodbye::new(ErrorKind::Closed), "0f 07");
+    assert_frame(Pad { zeros: [0; _] }, &alloc::format!("10 {:0100}", 0));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::input::Input;
 
 /// The fields after each first byte from 1 on. A digit is a number of so many bytes, `t` a ticket,
 /// `k` the key of a region and `x` an exposure. The field after `*` counts the payload.
-const LAYOUTS: [&str; 15] = [
+const LAYOUTS: [&str; 16] = [
     "*18",
     "84418*4",
     "844188tx",
@@ -22,6 +22,7 @@ const LAYOUTS: [&str; 15] = [
     "tk882111*2",
     "1444",
     "1",
+    "xx2",
 ];
 const LONGEST_PAYLOAD: u64 = 9000;
 
