@@ -10,7 +10,7 @@ use super::{OpKind, State};
 use crate::device::{Flow, Link, Sink};
 use crate::handshake::Refusal;
 use crate::memory::{SharedMemory, Span};
-use crate::wire::{Body, Credit, Data, Eager, Finish, Frame, Step, Tiny};
+use crate::wire::{Body, Credit, Data, Eager, Finish, Frame, Pad, Step, Tiny};
 use crate::{Address, Envelope, Error, Peer, Result, error};
 
 impl Sink for State {
@@ -242,7 +242,7 @@ impl State {
             Frame::Atomic(atomic) => self.on_atomic(peer, atomic)?,
             Frame::Gate(gate) => self.on_gate(peer, gate)?,
             Frame::Goodbye(goodbye) => return Err(goodbye.error()),
-            Frame::Pad(_) => {}
+            Frame::Pad(Pad { zeros: _zeros }) => {}
         }
         Ok(())
     }
