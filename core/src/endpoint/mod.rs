@@ -47,6 +47,8 @@ pub struct Endpoint<F: Device> {
     handlers: Vec<(u32, handlers::Handler)>,
     /// [`Flags::MORE`] inside a batch.
     batching: Flags,
+    /// Counts blocking receives. Each time that it wraps, one makes progress in any case.
+    receives: u8,
     /// The table of the last scope, kept for the next.
     scoped: Slab<OpId>,
 }
@@ -59,6 +61,7 @@ impl<F: Device> Endpoint<F> {
             orphans: orphans::Orphanage::new()?,
             handlers: Vec::new(),
             batching: Flags::empty(),
+            receives: 0,
             scoped: Slab::default(),
         })
     }
@@ -97,7 +100,7 @@ impl<F: Device> Endpoint<F> {
     fn linger(&mut self, source: Peer) {
         /// About a microsecond, which is a round trip between distant cores.
         const LOOKS: u32 = 1024;
-        self.progress();
+        self.progress_apart();
         self.engine.is_silent(source, LOOKS);
     }
 
@@ -138,6 +141,9 @@ impl<F: Device> Endpoint<F> {
         }: Op<B>,
         deadline: Instant,
     ) -> Result<Status> {
+        if plan.is_receive() {
+            self.share_time();
+        }
         // SAFETY: the guard sees to it that the operation ends before the buffer goes.
         let op = match unsafe { self.post(plan, handles, &mut buffer, Post::default())? } {
             Started::Ended(status) => return Ok(status),
@@ -154,6 +160,20 @@ impl<F: Device> Endpoint<F> {
                 error
             }
         })
+    }
+
+    /// A receiver that is behind never has to wait, and must still serve its other peers.
+    #[inline(always)]
+    fn share_time(&mut self) {
+        self.receives = self.receives.wrapping_add(1);
+        if self.receives == 0 {
+            self.progress_apart();
+        }
+    }
+
+    #[inline(never)]
+    fn progress_apart(&mut self) {
+        self.progress();
     }
 
     /// Lets the nonblocking operations that `body` starts share system calls. They leave when it

@@ -85,3 +85,27 @@ fn a_trigger_that_outlives_its_peer_fails_when_it_fires() {
         assert_eq!((counter.value(), counter.errors()), (1, 1));
     });
 }
+
+#[test]
+fn a_receiver_that_never_waits_still_serves_its_other_work() {
+    const BACKLOG: u64 = 300;
+    in_time(|| {
+        let [(mut a, to_b), (mut b, to_a)] = connected(&loopback("shm"));
+        for number in 0..BACKLOG {
+            while !a.inject(to_b, 1, &number).unwrap() {
+                a.progress();
+            }
+        }
+        let counter = Counter::new().unwrap();
+        let held = Op::send(to_a, 2, vec![0u8]).after(&counter, 1);
+        let held = b.start(held).unwrap();
+        counter.add(1);
+        for expected in 0..BACKLOG {
+            let mut number = 0u64;
+            b.recv(to_a, 1, &mut number).unwrap();
+            assert_eq!(number, expected);
+        }
+        assert!(b.is_done(&held));
+        a.abort();
+    });
+}
