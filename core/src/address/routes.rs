@@ -78,4 +78,36 @@ impl Routes {
             .filter(move |entry| entry.0 == kind)
             .map(|entry| entry.1)
     }
+
+    /// Whether some place may be in both. A port names one only together with an IP address.
+    pub(crate) fn meet(&self, other: &Self) -> bool {
+        let shared = (self.iter()).filter(|entry| other.iter().any(|theirs| theirs == *entry));
+        let mut kinds = shared.map(|(kind, _)| kind);
+        let shares_host = kinds.clone().any(|kind| kind == RouteKind::IP);
+        kinds.any(|kind| match kind {
+            RouteKind::IP => false,
+            RouteKind::TCP | RouteKind::UDP => shares_host,
+            _ => true,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routes_meet_only_at_the_same_host_and_port() {
+        let at = |hosts: &[u8], port: u8| {
+            let mut routes = Routes::default();
+            routes.push(RouteKind::TCP, &[0, port]);
+            for host in hosts {
+                routes.push(RouteKind::IP, &[10, 0, 0, *host]);
+            }
+            routes
+        };
+        assert!(at(&[1, 2], 7).meet(&at(&[2, 3], 7)));
+        assert!(!at(&[1], 7).meet(&at(&[1], 8)));
+        assert!(!at(&[1], 7).meet(&at(&[2], 7)));
+    }
 }

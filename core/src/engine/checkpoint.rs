@@ -87,7 +87,7 @@ impl<F: Device> Engine<F> {
                     Phase::Open => {
                         connection.gate.stopped && connection.gate.confirmed == pause.round
                     }
-                    Phase::Resting(_) => connection.abandoned.is_none(),
+                    Phase::Resting(_) => connection.abandoned.is_empty(),
                     Phase::ToDial(_) | Phase::Dialing | Phase::Doomed(_) => false,
                 })
     }
@@ -237,8 +237,7 @@ impl State {
     /// Lets a link go without failing the peer, if the peer said that it may restart.
     pub(super) fn suspend(&mut self, peer: Peer) -> bool {
         let connection = &self.peers[peer];
-        let expected =
-            connection.gate.remote.on && connection.gate.stopped && connection.abandoned.is_none();
+        let expected = connection.gate.remote.on && connection.gate.stopped;
         if expected {
             self.detach(peer);
         }

@@ -97,8 +97,8 @@ pub(super) struct Connection {
     pub links: u32,
     /// Whether `path` still has to be disconnected.
     pub has_link: bool,
-    /// A link that we gave up inside a sink, and have yet to disconnect.
-    pub abandoned: Option<Path>,
+    /// Links that we gave up inside a sink, and have yet to disconnect.
+    pub abandoned: heapless::Vec<Path, 2>,
     /// When to stop waiting for a link.
     pub deadline: Instant,
     /// What each device said, while we look for a route.
@@ -138,7 +138,7 @@ impl Connection {
             epoch,
             links: 0,
             has_link: false,
-            abandoned: None,
+            abandoned: heapless::Vec::new(),
             deadline,
             tried: None,
         }
@@ -160,11 +160,17 @@ impl Connection {
         self.has_link && self.path == path
     }
 
-    /// Gives up the link. Only one can wait to be disconnected, so this may fail.
-    pub fn abandon_link(&mut self) -> bool {
-        if self.has_link && self.abandoned.is_none() {
-            (self.abandoned, self.has_link, self.flowing) = (Some(self.path), false, false);
+    /// Whether one more link could be taken, and given up, before the next service.
+    pub fn has_room_for_link(&self) -> bool {
+        self.abandoned.len() + usize::from(self.has_link) < self.abandoned.capacity()
+    }
+
+    /// Gives up the link, which is disconnected on the next service.
+    pub fn abandon_link(&mut self) {
+        if core::mem::take(&mut self.has_link) {
+            // No link is taken without room for this.
+            _ = self.abandoned.push(self.path);
+            self.flowing = false;
         }
-        !self.has_link
     }
 }

@@ -116,7 +116,10 @@ impl State {
         if let Some(peer) = self.peers.find(address.id()) {
             match self.peers.get(peer).map(|connection| connection.phase) {
                 Some(Phase::Dialing) => self.follow(peer, address),
-                Some(Phase::Open) => _ = self.make_way(peer, address),
+                // Where the old routes still lead to it, our link may be a new one already.
+                Some(Phase::Open) if !self.peers.address(peer)?.routes().meet(address.routes()) => {
+                    self.make_way(peer, address);
+                }
                 _ => {}
             }
         }
@@ -221,9 +224,11 @@ impl State {
         let peer = known.map_or_else(|| self.peers.add(remote), Ok)?;
         match self.peers.get(peer).map(|connection| connection.phase) {
             None => self.peers.begin(peer, Instant::NEVER)?,
+            Some(_) if !self.peers[peer].has_room_for_link() => return Err(Refusal::Crossed),
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
-            Some(Phase::Dialing)
-                if remote.id() < self.address.id() && self.peers[peer].abandon_link() => {}
+            Some(Phase::Dialing) if remote.id() < self.address.id() => {
+                self.peers[peer].abandon_link()
+            }
             Some(Phase::Open) if self.make_way(peer, remote) => {}
             Some(Phase::Dialing) => {
                 self.follow(peer, remote);
@@ -240,10 +245,8 @@ impl State {
     /// Calls again if the peer has restarted elsewhere. Its old address may never answer, and
     /// until then our call would keep its own out.
     fn follow(&mut self, peer: Peer, remote: &Address) {
-        if self.peers[peer].links > 0
-            && self.has_moved(peer, remote)
-            && self.peers[peer].abandon_link()
-        {
+        if self.peers[peer].links > 0 && self.has_moved(peer, remote) {
+            self.peers[peer].abandon_link();
             let _ = self.peers.add(remote);
             self.peers[peer].phase = Phase::ToDial(0);
             self.peers.schedule(peer);
@@ -303,7 +306,8 @@ impl State {
             return;
         };
         let phase = connection.phase;
-        if phase == Phase::Dialing && connection.abandon_link() {
+        if phase == Phase::Dialing {
+            connection.abandon_link();
             if error.kind() == ErrorKind::Crossed {
                 connection.tried = None;
                 self.rest(peer);
@@ -376,8 +380,8 @@ impl State {
             {
                 connection.say_goodbye(why, devices);
             }
-            let current = core::mem::take(&mut connection.has_link).then_some(connection.path);
-            for path in connection.abandoned.take().into_iter().chain(current) {
+            connection.abandon_link();
+            for path in core::mem::take(&mut connection.abandoned) {
                 devices.at(path.device).disconnect(path.link);
             }
         });

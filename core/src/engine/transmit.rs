@@ -46,7 +46,7 @@ impl State {
     /// Does what the connection needs of its device, and returns whether anything moved.
     pub(super) fn attend(&mut self, peer: Peer, devices: &mut dyn DeviceList) -> bool {
         let connection = &mut self.peers[peer];
-        if let Some(path) = connection.abandoned.take() {
+        while let Some(path) = connection.abandoned.pop() {
             devices.at(path.device).disconnect(path.link);
         }
         match connection.phase {
