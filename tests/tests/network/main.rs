@@ -186,6 +186,8 @@ fn closing_at_once_after_a_send(device: &str) {
     hosts[1].drop_input("numgen random mod 100 lt 5");
     for count in [1, 3, 8] {
         let [mut a, mut b] = Rank::pair(&hosts, device, &[]);
+        // Otherwise `a` could be gone before `b` has read its orders.
+        b.run("compute");
         // What `a` never receives must not make its close a reset.
         b.start(&format!("recv {count}; send 1; wait {count}"));
         a.run(&format!("send {count}; close"));
