@@ -8,6 +8,7 @@ gcc, iproute2 and micromamba, which installs Open MPI, MPICH, UCX and libfabric 
 import argparse
 import json
 import statistics
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,15 +113,22 @@ def compare(runs: Runs, rounds: int, as_json: bool) -> None:
         for sample in measure(run, command, settings)
     ]
 
+    groups: dict[str, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(f"{sample.figure} {rig.distance(sample.hop)}", []).append(sample)
     table = {}
-    for figure in dict.fromkeys(sample.figure for sample in samples):
-        row = table[figure] = medians_at_like_hop([s for s in samples if s.figure == figure])
+    for figure, group in sorted(groups.items(), key=lambda item: item[0].split()[-1]):
+        if {sample.run for sample in group} != runs.keys():
+            print(f"{figure}: not every run met this distance; try more rounds", file=sys.stderr)
+            continue
+        medians = medians_at_like_hop(group)
+        row = table[figure] = {name: medians[name] for name in ["hop ns", *runs]}
         if "tagwire" in runs:
             unit, peers = figure.split()[1], runs.keys() - {"tagwire"}
             row["lead"] = min(rig.lead(unit, row["tagwire"], row[peer]) for peer in peers)
     if as_json:
         print(json.dumps(table))
-    else:
+    elif table:
         rig.print_table([{"figure": figure, **row} for figure, row in table.items()])
 
 

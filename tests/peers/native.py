@@ -126,13 +126,26 @@ def rival_name(goal: Goal) -> str:
             return f"bare {figure}"
 
 
-def summarise(goal: Goal, pairs: list[tuple[float, float]]) -> dict[str, str | float]:
+def measure(tools: Tools, goal: Goal) -> tuple[str, tuple[float, float]]:
+    """Both figures, and on shm how far apart the cores were before, between and after them."""
+    def distance() -> str:
+        if goal.ours.device != "shm":
+            return "any"
+        return rig.distance(float(rig.run([tools.limits, "two_cache_lines"], {}).split()[1]))
+
+    before, ours = distance(), run_tagwire(tools, goal.ours)
+    between, theirs = distance(), run_rival(tools, goal)
+    return before if before == between == distance() else "moved", (ours, theirs)
+
+
+def summarise(goal: Goal, cores: str, pairs: list[tuple[float, float]]) -> dict[str, str | float]:
     unit = UNITS.get(goal.ours.test, "ns")
     leads = [rig.lead(unit, *pair) for pair in pairs]
     lead = statistics.median(leads)
     verdict = "met" if lead >= (goal.lead or 0) else "MISSED"
     return {
         "device": goal.ours.device, "test": goal.ours.test, "unit": unit,
+        "cores": cores, "rounds": str(len(pairs)),
         "tagwire": statistics.median(ours for ours, _ in pairs),
         "other": statistics.median(theirs for _, theirs in pairs),
         "against": rival_name(goal),
@@ -160,9 +173,13 @@ def main() -> None:
     tools = find_tools(args.tagwire)
     rig.confine()
 
-    rounds = [[(run_tagwire(tools, goal.ours), run_rival(tools, goal)) for goal in goals]
-              for _ in range(args.rounds)]
-    rows = [summarise(goal, [pairs[at] for pairs in rounds]) for at, goal in enumerate(goals)]
+    rounds = [[measure(tools, goal) for goal in goals] for _ in range(args.rounds)]
+    rows = [
+        summarise(goal, cores, pairs)
+        for cores in ("far", "near", "moved", "any")
+        for at, goal in enumerate(goals)
+        if (pairs := [results[at][1] for results in rounds if results[at][0] == cores])
+    ]
     if args.json:
         print("\n".join(map(json.dumps, rows)))
     else:

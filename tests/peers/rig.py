@@ -10,6 +10,8 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 DEADLINE_SECONDS = 120
+# A cache line takes longer than this between cores that share no cache.
+FAR_HOP_NS = 150
 
 Words = Sequence[str | Path]
 
@@ -63,6 +65,10 @@ def run(command: Words, settings: Mapping[str, str]) -> str:
 def lead(unit: str, ours: float, theirs: float) -> float:
     """Above 1 where tagwire is the better."""
     return theirs / ours if unit == "ns" else ours / theirs
+
+
+def distance(hop: float) -> str:
+    return "far" if hop > FAR_HOP_NS else "near"
 
 
 def print_table(rows: Sequence[Mapping[str, str | float]]) -> None:
