@@ -88,7 +88,8 @@ pub fn run(bytes: &[u8]) -> Reach {
         }
     }
     for (device, reader) in devices.iter_mut().zip(&mut readers) {
-        (0..8).for_each(|_| _ = device.poll(reader));
+        // Each letter ends a poll, and each slot may stand for one.
+        let _polls = (0..1024).take_while(|_| device.poll(reader)).count();
         assert!(reader.expected.as_ref().is_none_or(VecDeque::is_empty));
     }
     readers[0].chunks + readers[1].chunks
