@@ -156,6 +156,12 @@ impl Connection {
         self.phase == Phase::Open && self.framer.is_between_frames()
     }
 
+    /// Whether its next frame can be taken straight from the device, without a poll.
+    #[inline(always)]
+    pub fn can_read_ahead(&self) -> bool {
+        self.on_primary && self.expects_frame()
+    }
+
     pub fn uses(&self, path: Path) -> bool {
         self.has_link && self.path == path
     }

@@ -74,9 +74,7 @@ impl<F: Device> Engine<F> {
             && state.peers.scheduled() == 0
             && !state.idling.crowded;
         match (state.peers.get(source), &mut self.devices.primary) {
-            (Some(from), Some(device))
-                if has_leisure && from.on_primary && from.expects_frame() =>
-            {
+            (Some(from), Some(device)) if has_leisure && from.can_read_ahead() => {
                 device.is_silent(from.path.link, looks)
             }
             _ => false,

@@ -60,9 +60,10 @@ impl<F: Device> Engine<F> {
         let state = &mut self.state;
         let first_in_line =
             queue_for(&mut state.posted, filter.key).is_empty() && state.unexpected.is_empty();
-        let from = state.peers.get_mut(source).filter(|from| {
-            first_in_line && from.on_primary && from.expects_frame() && !state.closing
-        })?;
+        let from = state
+            .peers
+            .get_mut(source)
+            .filter(|from| first_in_line && from.can_read_ahead() && !state.closing)?;
         let (pattern, mut status) = (Pattern::new(filter, source), None);
         let device = self.devices.primary.as_mut()?;
         device.read_ahead(
@@ -83,6 +84,7 @@ impl<F: Device> Engine<F> {
             },
         );
         let status = status?;
+        // As `free_credit`, without its second look-up of the peer.
         if from.loan.free(cost(status.len as usize)) {
             state.repay(source);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tagwire::ErrorKind;
 
 use crate::pattern;
-use crate::process::{Launch, dismiss, listen, parameter};
+use crate::process::{Launch, Process, dismiss, listen, parameter};
 use crate::rank::{Rank, assert_lost, check, hears_of_deaths, receive_in_two_halves};
 
 on_every_device!(
@@ -120,18 +120,21 @@ fn receive_until_lost() {
     }));
 }
 
-fn a_sender_amid_eager_messages(device: &str) {
+fn amid_eager_messages(device: &str) -> [Process; 2] {
     let [sender, mut receiver] =
         Launch::with_deaths_on(device).job([send_until_lost, receive_until_lost]);
     receiver.expect("under way");
+    [sender, receiver]
+}
+
+fn a_sender_amid_eager_messages(device: &str) {
+    let [sender, receiver] = amid_eager_messages(device);
     sender.kill();
     receiver.finish();
 }
 
 fn a_receiver_amid_eager_messages(device: &str) {
-    let [sender, mut receiver] =
-        Launch::with_deaths_on(device).job([send_until_lost, receive_until_lost]);
-    receiver.expect("under way");
+    let [sender, receiver] = amid_eager_messages(device);
     receiver.kill();
     sender.finish();
 }
