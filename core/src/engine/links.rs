@@ -7,7 +7,7 @@ use super::op::Stage;
 use super::{DeviceKind, Engine, State};
 use crate::address::Secret;
 use crate::device::{Device, DeviceList, Limits};
-use crate::handshake::Refusal;
+use crate::handshake::{Refusal, prevails};
 use crate::region::Exposed;
 use crate::settings::SILENCE_TIMEOUT;
 use crate::wire::Credit;
@@ -226,7 +226,7 @@ impl State {
             None => self.peers.begin(peer, Instant::NEVER)?,
             Some(_) if !self.peers[peer].has_room_for_link() => return Err(Refusal::Crossed),
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
-            Some(Phase::Dialing) if remote.id() < self.address.id() => {
+            Some(Phase::Dialing) if prevails(remote, &self.address) => {
                 self.peers[peer].abandon_link()
             }
             Some(Phase::Open) if self.make_way(peer, remote) => {}
