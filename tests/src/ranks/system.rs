@@ -20,6 +20,17 @@ pub fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// How often this thread has gone to sleep.
+pub fn sleeps() -> u64 {
+    // SAFETY: all zeros is a record of usage, and it is writable.
+    let usage = unsafe {
+        let mut usage: libc::rusage = zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage
+    };
+    usage.ru_nvcsw as u64
+}
+
 /// Keeps this process on the first two CPUs that it may use.
 pub fn use_two_cpus() {
     let allowed = affinity::allowed_cpus().unwrap();

@@ -66,8 +66,7 @@ use tagwire_tests::ranks::{crowd, heap, process, rank, system};
 #[global_allocator]
 static ALLOCATOR: heap::Counting = heap::Counting;
 
-/// A time from 1 µs to `longest` that depends on `seed`, each order of magnitude as likely.
-fn scattered(seed: u64, longest: std::time::Duration) -> std::time::Duration {
-    let fraction = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) as f64 / u64::MAX as f64;
-    std::time::Duration::from_micros(1).mul_f64((longest.as_micros() as f64).powf(fraction))
+/// A fraction that successive seeds spread evenly from 0 to 1.
+fn scattered(seed: u64) -> f64 {
+    seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) as f64 / u64::MAX as f64
 }

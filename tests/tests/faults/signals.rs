@@ -35,8 +35,10 @@ fn survivors_outlast_200_rounds_of_kills(device: &str) {
 fn victim() {
     let doom = |phase: &str| {
         if parameter::<String>("PHASE") == phase {
-            let longest = Duration::from_millis(parameter("LONGEST"));
-            signal_every(scattered(parameter("SEED"), longest), libc::SIGKILL);
+            // Each order of magnitude is as likely.
+            let longest = 1000.0 * parameter::<f64>("LONGEST");
+            let micros = longest.powf(scattered(parameter("SEED")));
+            signal_every(Duration::from_secs_f64(micros / 1e6), libc::SIGKILL);
         }
     };
     doom("opening");

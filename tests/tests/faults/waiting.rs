@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::process::{Launch, Role, amount, dismiss, listen, parameter};
 use crate::rank::{Rank, assert_lost, hears_of_deaths};
 use crate::scattered;
-use crate::system::{cpu_time, status, use_two_cpus};
+use crate::system::{cpu_time, sleeps, use_two_cpus};
 
 on_every_device!(
     an_idle_rank_uses_under_one_percent,
@@ -107,30 +107,53 @@ fn no_wake_up_in_a_million_is_lost(device: &str) {
     race_sends_against_sleep(device, amount(1_000_000, 40_000));
 }
 
+/// When to send so as to meet the peer on its way to sleep, however long that takes on this machine.
+struct Aim {
+    latest: Duration,
+}
+
+impl Aim {
+    fn wait(&self, seed: u64) {
+        let due = Instant::now() + self.latest.mul_f64(scattered(seed));
+        while Instant::now() < due {}
+    }
+
+    /// Settles where half of the sends find the peer asleep.
+    fn correct(&mut self, found_asleep: bool) {
+        let factor = if found_asleep { 1.0 / 1.05 } else { 1.05 };
+        let (least, most) = (Duration::from_micros(1), Duration::from_millis(1));
+        self.latest = self.latest.mul_f64(factor).clamp(least, most);
+    }
+}
+
 /// Each side goes to sleep as soon as it can, and the other sends at about that moment. No timer
 /// runs, so one lost wake-up hangs both. Now and then a burst fills the link, which has the sender
 /// sleep for room and, on shm, the receiver use a barrier.
 fn race_sends_against_sleep(device: &str, sends: u64) {
     let role = || {
         let (mut rank, peer) = Rank::pair();
-        let (sends, mut received) = (parameter("SENDS"), 0u64);
-        for number in 0..sends {
+        let latest = Duration::from_micros(30);
+        let (mut aim, mut slept, mut total) = (Aim { latest }, 0, sleeps());
+        for number in 0..parameter("SENDS") {
             let burst = if number % 1999 == 500 { 3000 } else { 1 };
             if number % 2 == rank.index as u64 {
-                let due = Instant::now() + scattered(number, Duration::from_micros(30));
-                while Instant::now() < due - Duration::from_micros(1) {}
-                (0..burst).for_each(|_| rank.send(peer, 1, &number).unwrap());
+                aim.wait(number);
+                (0..burst).for_each(|_| rank.send(peer, 1, &[number, slept]).unwrap());
             } else {
+                let mut received = [0u64; 2];
                 for _ in 0..burst {
                     rank.recv(peer, 1, &mut received).unwrap();
-                    assert_eq!(received, number);
+                    assert_eq!(received[0], number);
                 }
+                aim.correct(received[1] > 0);
+                slept = sleeps() - total;
+                total += slept;
             }
             if number % 1000 == 0 {
                 println!("alive");
             }
         }
-        println!("{}", status("voluntary_ctxt_switches"));
+        println!("{total}");
         rank.leave();
     };
     let launch = Launch::on(device).with("SENDS", sends);
@@ -141,6 +164,7 @@ fn race_sends_against_sleep(device: &str, sends: u64) {
         ranks.iter_mut().for_each(|rank| rank.expect("alive"));
     }
     let sleeps: u64 = ranks.iter_mut().map(|rank| rank.hear::<u64>()).sum();
-    assert!(sleeps > sends / 100, "only {sleeps} sleeps");
+    println!("{device}: {sleeps} sleeps in {sends} sends");
+    assert!(sleeps > sends / 10, "only {sleeps} sleeps");
     dismiss(ranks);
 }
