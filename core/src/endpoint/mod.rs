@@ -1,5 +1,8 @@
 //! The safe API. It is sound whatever is forgotten or unwinds: a nonblocking operation owns its
 //! buffer, and a borrowed one is lent only inside a blocking call or a scope.
+//!
+//! Its calls are forced inline only in release builds. Each expands to a whole fast path, which
+//! can more than double the time to compile a program that makes many.
 
 mod buffer;
 mod handlers;
@@ -68,7 +71,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Sends a message, and waits until `value` is free. On a lossless device, the message then
     /// arrives whatever this endpoint does next.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -80,7 +83,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Waits for a message from `source`, or from anyone if that is `None`. A shorter one fills
     /// the start of `into`; a longer one fills it and is an [error](Error::sent_len).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -106,7 +109,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Sends up to 4 KiB now, or returns false and sends nothing: the link is not open yet or is
     /// full, or the peer has no memory for another unmatched message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -120,7 +123,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Runs any operation to its end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn run<B>(&mut self, op: Op<B>) -> Result<Status> {
         self.run_until(op, Instant::NEVER)
     }
@@ -131,7 +134,7 @@ impl<F: Device> Endpoint<F> {
         self.run_until(op, self.engine.deadline(timeout))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn run_until<B>(
         &mut self,
         Op {
@@ -163,7 +166,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// A receiver that is behind never has to wait, and must still serve its other peers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn share_time(&mut self) {
         self.receives = self.receives.wrapping_add(1);
         if self.receives == 0 {
@@ -249,14 +252,14 @@ impl<F: Device> Endpoint<F> {
     /// # Safety
     /// The engine is not replaced, and the caller takes, redirects or closes none of the
     /// operations and queues of the safe API in a way that outlives their handles.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn raw(&mut self) -> &mut Engine<F> {
         &mut self.engine
     }
 
     /// # Safety
     /// As for [`Plan::post`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn post<B>(
         &mut self,
         plan: Plan<B>,
@@ -281,7 +284,7 @@ impl<F: Device> Endpoint<F> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn await_end(&mut self, op: OpId, deadline: Instant) -> bool {
         !self.engine.is_pending(op) || self.await_pending(op, deadline)
     }
@@ -291,7 +294,7 @@ impl<F: Device> Endpoint<F> {
         self.progress_until(deadline, |endpoint| !endpoint.engine.is_pending(op))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn progress_until(
         &mut self,
         deadline: Instant,
@@ -313,7 +316,7 @@ impl<F: Device> Endpoint<F> {
         self.result_of(&completion)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn result_of(&self, completion: &Completion) -> Result<Status> {
         let Completion { tag, len, data, .. } = *completion;
         match completion.error {

@@ -59,7 +59,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Writes to a peer's region, and waits until the bytes are there.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -92,7 +92,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Reads from a peer's region.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         peer: Peer,
@@ -109,7 +109,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Updates elements of a peer's region, each atomically, with an operand for each.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn atomic<T: Element>(
         &mut self,
         peer: Peer,
@@ -122,7 +122,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Updates one element of a peer's region atomically, and returns its old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fetch<T: Element>(
         &mut self,
         peer: Peer,
@@ -135,13 +135,13 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// [`fetch`](Self::fetch) with [`Operation::Sum`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fetch_add<T: Element>(&mut self, peer: Peer, at: Remote, operand: T) -> Result<T> {
         self.fetch(peer, at, Operation::Sum, operand)
     }
 
     /// Stores `new` in a peer's element if that equals `expected`, and returns its old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn compare_swap<T: Element>(
         &mut self,
         peer: Peer,

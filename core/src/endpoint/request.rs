@@ -68,7 +68,7 @@ impl<B: Send + 'static> Request<B> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn into_parts(self) -> (MaybeUninit<B>, State) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is moved out once, and `this` is never dropped.
@@ -99,7 +99,7 @@ impl<B: Send + 'static> Drop for Request<B> {
 
 impl<F: Device> Endpoint<F> {
     /// Starts an operation without waiting for it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Send + 'static>(&mut self, op: Op<B>) -> Result<Request<B>, Failed<B>> {
         let (mut buffer, is_receive) = (MaybeUninit::new(op.buffer), op.plan.is_receive());
         // SAFETY: the buffer was just put there. From here on the request owns it, and gives it up
@@ -130,7 +130,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Starts a send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn isend<B: Source + Send + 'static>(
         &mut self,
         peer: Peer,
@@ -141,7 +141,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Starts a receive from `source`, or from anyone if that is `None`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn irecv<B: Target + Send + 'static>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -152,7 +152,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. It makes no progress.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_done<B: Send>(&self, request: &Request<B>) -> bool {
         match &request.state {
             State::Pending { op, tie, .. } => {
@@ -178,7 +178,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Waits for the operation to end, and hands back its buffer.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait<B: Send>(&mut self, request: Request<B>) -> Result<(Status, B), Failed<B>> {
         if let State::Pending { op, tie, .. } = &request.state {
             self.orphans.check(tie).map_err(|error| Failed {

@@ -71,7 +71,7 @@ impl<F: Device> Endpoint<F> {
 
 impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     /// Starts an operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Borrowed + 'env>(&mut self, op: Op<B>) -> Result<Scoped<'scope, B>> {
         self.pending.reserve()?;
         let mut buffer = Lent(MaybeUninit::new(op.buffer));
@@ -95,7 +95,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Starts a send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -106,7 +106,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Starts a receive from `source`, or from anyone if that is `None`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -117,7 +117,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Waits for one operation, and hands back its buffer.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait<B>(&mut self, op: Scoped<'scope, B>) -> Result<(Status, B)> {
         let status = match op.started {
             Ok(status) => status,
@@ -135,7 +135,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
         self.endpoint.progress()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish(&mut self, index: u32) -> Option<Result<Status>> {
         let op = *self.pending.get(index)?;
         self.endpoint.await_end(op, Instant::NEVER);
