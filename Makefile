@@ -7,6 +7,9 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET_DIR)/release
 export SHORT
 
+# Naming the whole workspace, and a test, keeps the features of `make test`, so its build is reused.
+SUITE = $(CARGO) test --locked --workspace --test
+
 .PHONY: all
 all: command provider psm2 ## Build everything that `install` installs
 
@@ -48,7 +51,7 @@ test: ## Run the tests that need only Rust
 settings: ## Write docs/settings.md from the definitions in the source
 	page=$$($(CARGO) run -q --locked -- info --reference) && printf '%s\n' "$$page" > docs/settings.md
 check-settings:
-	$(CARGO) build -q --workspace --locked
+	$(CARGO) build -q --workspace --locked --bin tagwire --test command
 	"$(TARGET_DIR)/debug/tagwire" info --reference | diff docs/settings.md - || { echo "run: make settings"; exit 1; }
 
 .PHONY: huge
@@ -60,10 +63,11 @@ loom: ## Check the shm device's rings and wake-ups under every interleaving, up 
 	LOOM_MAX_PREEMPTIONS=$(if $(SHORT),2,3) RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR="$(TARGET_DIR)/loom" \
 	    $(CARGO) test --locked -p tagwire-devices --lib shm::model
 
+SIMULATIONS := $(basename $(notdir $(wildcard tests/simulation/tests/*)))
 .PHONY: simulation
 simulation: ## Run clusters of up to 1,024 endpoints on a simulated network (SEED, SEEDS, ONLY)
 	tests/need apt valgrind
-	$(CARGO) test --locked -p tagwire-simulation -- --include-ignored --nocapture $(ONLY)
+	$(CARGO) test --locked --workspace $(SIMULATIONS:%=--test %) -- --include-ignored --nocapture $(ONLY)
 
 .PHONY: fuzz
 fuzz: ## Run each fuzz target briefly, on nightly Rust (ONLY, FUZZ_SECONDS)
@@ -119,7 +123,6 @@ clients-psm2:
 .PHONY: cards
 cards: ## Check the card drivers on their models, against the vendors' headers and libraries
 
-SUITE = $(CARGO) test --locked --workspace --test
 SLOW = -- --ignored --test-threads=2
 IN_GUEST = --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/soft-roce"]'
 PRELOADED = --config 'target."cfg(unix)".runner = ["env", "LD_PRELOAD=$(TARGET_DIR)/debug/libtagwire_hfi1_preload.so"]'
