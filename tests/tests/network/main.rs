@@ -369,10 +369,14 @@ fn a_cut_rail(device: &str) {
     ] {
         let hosts = two_rails();
         let mut ranks = Rank::pair(&hosts, device, &["RAILS=auto"]);
+        // A rail that is late to join, or to answer, is left out for a while.
         let carries_bulk = |ranks: &mut [Rank; 2], interface| {
-            let before = hosts[1].received(interface);
-            together(ranks, "both 64; wait");
-            hosts[1].received(interface) > before + (1 << 20)
+            let in_one_round = |_| {
+                let before = hosts[1].received(interface);
+                together(ranks, "both 64; wait");
+                hosts[1].received(interface) > before + (1 << 20)
+            };
+            promptly(|| (0..200).any(in_one_round))
         };
         together(&mut ranks, "both 8; wait");
         assert!(carries_bulk(&mut ranks, cut) && carries_bulk(&mut ranks, kept));
@@ -386,8 +390,7 @@ fn a_cut_rail(device: &str) {
         ranks[0].finish();
         together(&mut ranks, "both 32; wait");
         assert!(hosts[0].heal() + hosts[1].heal() > 0);
-        promptly(|| (0..200).find(|_| carries_bulk(&mut ranks, cut)))
-            .expect("the rail must come back");
+        assert!(carries_bulk(&mut ranks, cut), "the rail must come back");
 
         hosts[0].run(&format!("ip link delete {cut}"));
         promptly(|| together(&mut ranks, "both 32; wait"));
