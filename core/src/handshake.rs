@@ -24,11 +24,6 @@ const PROOF: u8 = 3;
 const ACCEPT: u8 = 4;
 const REFUSE: u8 = 5;
 
-/// Whether the call of `caller` is the one to keep, when it crosses a call of `callee`.
-pub fn prevails(caller: &Address, callee: &Address) -> bool {
-    caller.id() < callee.id()
-}
-
 /// Why a callee turns a caller down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]

@@ -7,7 +7,7 @@ use super::op::Stage;
 use super::{DeviceKind, Engine, State};
 use crate::address::Secret;
 use crate::device::{Device, DeviceList, Limits};
-use crate::handshake::{Refusal, prevails};
+use crate::handshake::Refusal;
 use crate::region::Exposed;
 use crate::settings::SILENCE_TIMEOUT;
 use crate::wire::Credit;
@@ -205,8 +205,11 @@ impl State {
         });
     }
 
+    /// The higher id rests longer, so that two sides which refused each other do not cross again.
     pub(super) fn rest(&mut self, peer: Peer) {
-        let until = self.platform.now() + REST;
+        let ours = self.address.id();
+        let goes_first = (self.peers.address(peer)).is_ok_and(|theirs| ours < theirs.id());
+        let until = self.platform.now() + if goes_first { REST } else { REST * 3 / 2 };
         self.next_timer = self.next_timer.min(until);
         self.peers[peer].phase = Phase::Resting(until);
     }
@@ -226,7 +229,7 @@ impl State {
             None => self.peers.begin(peer, Instant::NEVER)?,
             Some(_) if !self.peers[peer].has_room_for_link() => return Err(Refusal::Crossed),
             Some(Phase::ToDial(_) | Phase::Resting(_)) => {}
-            Some(Phase::Dialing) if prevails(remote, &self.address) => {
+            Some(Phase::Dialing) if remote.id() < self.address.id() => {
                 self.peers[peer].abandon_link()
             }
             Some(Phase::Open) if self.make_way(peer, remote) => {}

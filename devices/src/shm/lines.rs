@@ -1,9 +1,9 @@
 //! What happens on the lines: links open, memory arrives, peers go.
 
 use tagwire_core::device::{Link, Peer, Sink};
-use tagwire_core::handshake::{Answer, Greeting, Progress, Refusal, prevails};
+use tagwire_core::handshake::{Answer, Greeting, Progress, Refusal};
 use tagwire_core::memory::{SharedMemory, try_box};
-use tagwire_core::{Address, Error, ErrorKind, Result, error};
+use tagwire_core::{Address, Error, Result, error};
 
 use super::channel::{Channel, Inbox, Outbox, Stop, Terms};
 use super::direct::{Cookie, Reach};
@@ -308,33 +308,23 @@ impl<F: Fabric> Shm<F> {
         let outbox =
             Outbox::new(request.word(), letter.enclosed.map_err(refuse)?).map_err(refuse)?;
         let inbox = match self.new_inbox(line) {
-            Err(_) if self.give_way_to(request.caller(), sink)? => self.new_inbox(line),
-            inbox => inbox,
-        };
-        let inbox = inbox.map_err(|error| match refuse(error) {
-            _ if self.budget.is_spent() => Refusal::NoRing,
-            refusal => refusal,
-        })?;
+            // Our own call may hold the last ring. The peer takes that call, or both try again.
+            Err(_) if self.is_calling(request.caller()) => Err(Refusal::Crossed),
+            inbox => inbox.map_err(|error| match refuse(error) {
+                _ if self.budget.is_spent() => Refusal::NoRing,
+                refusal => refusal,
+            }),
+        }?;
         let accepted = sink.accept(link, request.caller());
         let peer = accepted.inspect_err(|_| self.budget.give_back(inbox.segment.size))?;
         Ok((peer, inbox, outbox))
     }
 
-    /// Our last ring may be held by a call that crosses the one from `caller`, and only one of the
-    /// two is kept. Ends our call and returns true, or refuses theirs. False if we have made none.
-    fn give_way_to(&mut self, caller: &Address, sink: &mut dyn Sink) -> Result<bool, Refusal> {
-        let crosses = |link: &Link| match self.links.get(*link) {
-            Some(State::Calling(call)) => call.remote.id() == caller.id(),
+    fn is_calling(&self, remote: &Address) -> bool {
+        (0..self.links.bound()).any(|link| match self.links.get(link) {
+            Some(State::Calling(call)) => call.remote.id() == remote.id(),
             _ => false,
-        };
-        match (0..self.links.bound()).find(crosses) {
-            None => Ok(false),
-            Some(_) if prevails(&self.local, caller) => Err(Refusal::Crossed),
-            Some(ours) => {
-                self.lose(ours, ErrorKind::Crossed.into(), sink);
-                Ok(true)
-            }
-        }
+        })
     }
 
     /// Delivers what a peer wrote before it went.

@@ -10,7 +10,7 @@ use std::thread;
 use rig::{Side, pair, pattern};
 use tagwire_core::address::{Routes, Secret};
 use tagwire_core::device::Device;
-use tagwire_core::{Address, Error, ErrorKind};
+use tagwire_core::{Address, ErrorKind};
 
 #[test]
 fn what_a_peer_wrote_arrives_before_its_end() {
@@ -65,23 +65,15 @@ fn rings_shrink_to_fit_the_budget_and_then_name_it() {
     hub.call(&spoke.address).unwrap();
 }
 
-/// The other side's answer to our call is still on its way when we pick up its call.
 #[test]
-fn calls_that_cross_need_only_one_ring() {
-    for ours_is_kept in [true, false] {
-        let open = || (Side::new(&[("TAGWIRE_SHM_MEMORY", "12K")]), Side::new(&[]));
-        let (mut tight, mut other) = std::iter::repeat_with(open)
-            .find(|(tight, other)| (tight.address.id() < other.address.id()) == ours_is_kept)
-            .unwrap();
-        tight.call(&other.address).unwrap();
-        let theirs = other.call(&tight.address).unwrap();
-        tight.step();
-        other.run_until(|record| !record.lost.is_empty() || record.links.contains(&theirs));
-        let loser = if ours_is_kept { &other } else { &tight };
-        let errors: Vec<_> = loser.record.lost.iter().map(Error::kind).collect();
-        assert_eq!(errors, [ErrorKind::Crossed]);
-        assert_eq!(other.record.links.contains(&theirs), !ours_is_kept);
-    }
+fn a_call_that_crosses_the_one_with_the_last_ring_is_not_refused_for_good() {
+    let (mut tight, mut other) = (Side::new(&[("TAGWIRE_SHM_MEMORY", "12K")]), Side::new(&[]));
+    let ours = tight.call(&other.address).unwrap();
+    other.call(&tight.address).unwrap();
+    tight.step();
+    other.run_until(|record| !record.lost.is_empty() && !record.links.is_empty());
+    assert_eq!(other.record.lost[0].kind(), ErrorKind::Crossed);
+    tight.run_until(|record| record.links == [ours]);
 }
 
 #[test]

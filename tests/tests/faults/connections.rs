@@ -3,7 +3,7 @@
 use tagwire::raw::address::RouteKind;
 use tagwire::{Address, Endpoint, ErrorKind, Filter, Op, Options, Peer};
 
-use crate::process::{Launch, Process, amount, dismiss, has_line, listen, parameter};
+use crate::process::{Launch, Process, amount, dismiss, has_line, introduce, listen, parameter};
 use crate::rank::{Rank, assert_lost, is_modelled, progress_all};
 use crate::system::descriptors;
 
@@ -87,6 +87,18 @@ fn cross_calls(device: &str, pairs: usize) {
         sides.iter_mut().for_each(|side| side.tell("go"));
     }
     sides.into_iter().for_each(Process::finish);
+}
+
+#[test]
+fn calls_that_cross_need_only_one_ring_on_each_side() {
+    let role = || Rank::pair().0.leave();
+    let tight = Launch::on("shm").set("SHM_MEMORY", "12K");
+    for round in 0..30 {
+        let other = [&tight, &Launch::on("shm")][round % 2].start(role);
+        let mut ranks = [tight.start(role), other];
+        introduce(&mut ranks);
+        dismiss(ranks);
+    }
 }
 
 #[test]
