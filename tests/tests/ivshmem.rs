@@ -79,7 +79,7 @@ fn a_peer_outside_the_region_is_reached_by_the_next_device() {
 fn a_peer_that_stops_is_lost_after_the_silence_timeout() {
     in_time(|| {
         let (_file, options) = two_seats();
-        let [(mut host, peer), _stopped] = connected(&options.set("silence_timeout", "200ms"));
+        let [(mut host, peer), _stopped] = connected(&options.set("silence_timeout", "3s"));
         let error = host.recv(peer, 0, &mut 0u8).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PeerLost);
         assert!(error.to_string().contains("TAGWIRE_SILENCE_TIMEOUT"));

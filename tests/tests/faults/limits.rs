@@ -52,11 +52,17 @@ fn a_hub_with_64_descriptors_serves_whom_it_can(device: &str) {
     let hub = || {
         drop_capabilities();
         limit(DESCRIPTORS, 64);
-        Rank::join().serve();
+        let mut rank = Rank::join();
+        rank.descriptor().unwrap();
+        println!("ready");
+        rank.serve();
     };
     let clients = || {
         limit(DESCRIPTORS, u64::MAX);
         let hub: Address = listen().parse().unwrap();
+        let folder = format!("/proc/{}/fd", listen());
+        let held_by_hub = || std::fs::read_dir(&folder).unwrap().count();
+        let when_alone = held_by_hub();
         let open = |_| Options::new().open().unwrap();
         let mut waiting: Vec<Endpoint> = (0..100).map(open).collect();
         while !waiting.is_empty() {
@@ -75,7 +81,9 @@ fn a_hub_with_64_descriptors_serves_whom_it_can(device: &str) {
             assert!(served.len() >= 20 || refused.is_empty(), "{}", served.len());
             (refused.iter()).for_each(|c| assert_names(&state(c).unwrap_err(), "ulimit -n"));
             served.into_iter().for_each(Endpoint::abort);
-            std::thread::sleep(Duration::from_millis(100));
+            while !refused.is_empty() && held_by_hub() > when_alone {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             waiting = refused;
         }
     };
@@ -83,7 +91,9 @@ fn a_hub_with_64_descriptors_serves_whom_it_can(device: &str) {
     let (mut hub, mut clients) = (launch.start(hub), launch.start(clients));
     let address: Address = hub.hear();
     hub.tell(address);
+    hub.expect("ready");
     clients.tell(address);
+    clients.tell(hub.id());
     clients.finish();
     hub.kill();
 }
