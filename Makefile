@@ -4,11 +4,14 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
-RELEASE := $(TARGET_DIR)/release
+PROFILE = release
+BUILT := $(TARGET_DIR)/$(PROFILE)
 export SHORT
 
 # Naming the whole workspace, and a test, keeps the features of `make test`, so its build is reused.
 SUITE = $(CARGO) test --locked --workspace --test
+BUILD_debug = $(CARGO) build --locked --workspace --lib --bin tagwire --test command
+BUILD_release = $(CARGO) build --release --locked -p $1
 
 .PHONY: all
 all: command provider psm2 ## Build everything that `install` installs
@@ -22,26 +25,26 @@ help: ## List these targets
 
 .PHONY: command install-command
 command:
-	$(CARGO) build --release --locked -p tagwire
+	$(call BUILD_$(PROFILE),tagwire)
 install-command: command
-	install -D -m 755 "$(RELEASE)/tagwire" "$(DESTDIR)$(PREFIX)/bin/tagwire"
+	install -D -m 755 "$(BUILT)/tagwire" "$(DESTDIR)$(PREFIX)/bin/tagwire"
 
 .PHONY: provider install-provider
 provider:
-	$(CARGO) build --release --locked -p tagwire-ofi
+	$(call BUILD_$(PROFILE),tagwire-ofi)
 install-provider: provider
-	install -D -m 755 "$(RELEASE)/libtagwire_fi.so" "$(DESTDIR)$(PREFIX)/lib/libfabric/libtagwire-fi.so"
+	install -D -m 755 "$(BUILT)/libtagwire_fi.so" "$(DESTDIR)$(PREFIX)/lib/libfabric/libtagwire-fi.so"
 
 # Only the C linker gives the symbols their version. A thread of ours may outlive a dlclose.
 .PHONY: psm2 install-psm2
 psm2:
-	$(CARGO) build --release --locked -p tagwire-psm2
-	$(CC) $(LDFLAGS) -shared -o "$(RELEASE)/libpsm2.so.2" -Wl,-soname,libpsm2.so.2 \
+	$(call BUILD_$(PROFILE),tagwire-psm2)
+	$(CC) $(LDFLAGS) -shared -o "$(BUILT)/libpsm2.so.2" -Wl,-soname,libpsm2.so.2 \
 	    -Wl,--version-script=api/psm2/libpsm2.map,-Bsymbolic-functions,--gc-sections,--strip-debug \
 	    -Wl,-z,defs,-z,nodelete,-z,relro,-z,now \
-	    -Wl,--whole-archive "$(RELEASE)/libtagwire_psm2.a" -Wl,--no-whole-archive -pthread -ldl -lm
+	    -Wl,--whole-archive "$(BUILT)/libtagwire_psm2.a" -Wl,--no-whole-archive -pthread -ldl -lm
 install-psm2: psm2
-	install -D -m 755 "$(RELEASE)/libpsm2.so.2" "$(DESTDIR)$(PREFIX)/lib/tagwire/libpsm2.so.2"
+	install -D -m 755 "$(BUILT)/libpsm2.so.2" "$(DESTDIR)$(PREFIX)/lib/tagwire/libpsm2.so.2"
 
 .PHONY: test
 test: ## Run the tests that need only Rust
@@ -51,7 +54,7 @@ test: ## Run the tests that need only Rust
 settings: ## Write docs/settings.md from the definitions in the source
 	page=$$($(CARGO) run -q --locked -- info --reference) && printf '%s\n' "$$page" > docs/settings.md
 check-settings:
-	$(CARGO) build -q --workspace --locked --bin tagwire --test command
+	$(BUILD_debug)
 	"$(TARGET_DIR)/debug/tagwire" info --reference | diff docs/settings.md - || { echo "run: make settings"; exit 1; }
 
 .PHONY: huge
@@ -108,16 +111,18 @@ peers-psm2: ## ... only the MPI program over PSM2, on the real libpsm2 and on ou
 clients: ## Run unmodified MPI, libfabric and PSM2 programs on tagwire (DEVICES, ONLY)
 
 CLIENTS_PREFIX := $(TARGET_DIR)/clients/prefix
+# The short form takes the debug build, which is there already and checks more as it runs.
+FOR_CLIENTS := PREFIX="$(CLIENTS_PREFIX)" DESTDIR= $(if $(SHORT),PROFILE=debug)
 .PHONY: clients-ofi
 clients: clients-ofi
 clients-ofi:
-	$(MAKE) install-command install-provider PREFIX="$(CLIENTS_PREFIX)" DESTDIR=
+	$(MAKE) install-command install-provider $(FOR_CLIENTS)
 	DEVICES="$(DEVICES)" tests/clients/ofi "$(CLIENTS_PREFIX)"
 
 .PHONY: clients-psm2
 clients: clients-psm2
 clients-psm2:
-	$(MAKE) install-command install-psm2 PREFIX="$(CLIENTS_PREFIX)" DESTDIR=
+	$(MAKE) install-command install-psm2 $(FOR_CLIENTS)
 	DEVICES="$(DEVICES)" tests/clients/psm2 "$(CLIENTS_PREFIX)"
 
 .PHONY: cards
@@ -224,7 +229,7 @@ launchers: ## Start jobs under MPICH's and Open MPI's launchers, and MPICH under
 .PHONY: abuse
 abuse: command ## Kill, stop, starve and confine real processes, and run on a baseline CPU
 	tests/abuse $(SUITE) faults --
-	tests/baseline-cpu "$(RELEASE)/tagwire"
+	tests/baseline-cpu "$(BUILT)/tagwire"
 
 .PHONY: scale
 scale: ## Measure what peers cost, and how 256 idle ones slow a ping-pong, on idle cores (DEVICES)
