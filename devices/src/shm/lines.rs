@@ -321,8 +321,8 @@ impl<F: Fabric> Shm<F> {
     }
 
     fn is_calling(&self, remote: &Address) -> bool {
-        (0..self.links.bound()).any(|link| match self.links.get(link) {
-            Some(State::Calling(call)) => call.remote.id() == remote.id(),
+        self.links.iter().any(|(_, state)| match state {
+            State::Calling(call) => call.remote.id() == remote.id(),
             _ => false,
         })
     }
