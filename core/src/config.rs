@@ -28,6 +28,7 @@ pub static SETTINGS: &[&Setting] = &[
     &EAGER_LIMIT,
     &DIRECT_THRESHOLD,
     &UNEXPECTED_BUDGET,
+    &SEND_BUDGET,
     &MAX_OPERATIONS,
     &SPIN_TIME,
     &YIELD_TIME,
@@ -65,12 +66,21 @@ pub static UNEXPECTED_BUDGET: Setting = Setting {
     help: "The memory for payloads that arrive before their receive. Past it, senders keep them.",
 };
 
+/// The budget for sends that were taken and have yet to leave.
+pub static SEND_BUDGET: Setting = Setting {
+    name: "TAGWIRE_SEND_BUDGET",
+    kind: Kind::Bytes(0, 1 << 40),
+    default: "64M",
+    help: "The memory for small sends that were taken at once and have yet to leave, and for \
+           one-sided operations that wait their turn. Past it, the caller is held back.",
+};
+
 pub(crate) static MAX_OPERATIONS: Setting = Setting {
     name: "TAGWIRE_MAX_OPERATIONS",
     kind: Kind::Number(1, 1 << 30),
-    default: "1048576",
-    help: "The most operations pending or unread on an endpoint, and the most envelopes that it \
-           keeps for one peer.",
+    default: "1073741824",
+    help: "A guard against leaks: the most operations pending or unread on an endpoint, and the \
+           most envelopes that it keeps for one peer. By default only memory limits them.",
 };
 
 static SPIN_TIME: Setting = Setting {
@@ -94,7 +104,9 @@ pub(crate) static CLOSE_TIMEOUT: Setting = Setting {
     name: "TAGWIRE_CLOSE_TIMEOUT",
     kind: Kind::Time(Duration::ZERO, LONGEST_CLOSE),
     default: "10s",
-    help: "How long a graceful close waits for pending sends. It is raised to 1 s per 100 peers.",
+    help: "How long a graceful close waits for sends that are still pending. It is raised to 1 s \
+           per 100 peers. Only if it is set does it also limit the wait for living peers to take \
+           the sends that were reported complete.",
 };
 
 /// The settings of the core, read.
@@ -104,11 +116,14 @@ pub(crate) struct Tuning {
     pub eager_limit: Option<usize>,
     pub direct_threshold: Option<usize>,
     pub unexpected_budget: u64,
+    pub send_budget: u64,
     pub max_operations: usize,
     pub spin_time: Duration,
     pub yield_time: Duration,
     pub silence_timeout: Duration,
     pub close_timeout: Duration,
+    /// The user chose `close_timeout`, so it may give up what was reported complete.
+    pub close_has_deadline: bool,
 }
 
 impl Tuning {
@@ -124,11 +139,13 @@ impl Tuning {
             eager_limit: if_chosen(&EAGER_LIMIT)?,
             direct_threshold: if_chosen(&DIRECT_THRESHOLD)?,
             unexpected_budget: settings.number(&UNEXPECTED_BUDGET)?,
+            send_budget: settings.number(&SEND_BUDGET)?,
             max_operations: settings.size(&MAX_OPERATIONS)?,
             spin_time: settings.time(&SPIN_TIME)?,
             yield_time: settings.time(&YIELD_TIME)?,
             silence_timeout: settings.time(&SILENCE_TIMEOUT)?,
             close_timeout: settings.time(&CLOSE_TIMEOUT)?,
+            close_has_deadline: settings.chosen(&CLOSE_TIMEOUT).is_some(),
         })
     }
 }

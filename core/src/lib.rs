@@ -33,7 +33,7 @@ pub mod slab;
 mod wire;
 
 pub use address::{Address, JobKey};
-pub use config::{Config, SETTINGS, UNEXPECTED_BUDGET};
+pub use config::{Config, SEND_BUDGET, SETTINGS, UNEXPECTED_BUDGET};
 pub use counter::Counter;
 pub use device::{Devices, Peer};
 pub use endpoint::{
@@ -51,8 +51,8 @@ pub mod raw {
     pub use crate::device::MAX_INJECT;
     pub use crate::engine::{
         Atomic, Buffers, ClaimId, Completion, CounterId, Engine, Flags, Idle, Inject,
-        MAX_ACTIVE_ARGS, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC, OpId, OpKind, Post, Queue, Reporting,
-        Rest,
+        MAX_ACTIVE_ARGS, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC, OpId, OpKind, Policy, Post, Queue,
+        Reporting, Rest,
     };
     pub use crate::memory::Span;
 }

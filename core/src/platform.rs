@@ -78,6 +78,17 @@ pub trait Platform: Send + Sync {
         Err(crate::ErrorKind::Unsupported.into())
     }
 
+    /// Tells the user of something that no caller can hear, such as a loss of data at a close.
+    fn report(&self, message: core::fmt::Arguments<'_>) {
+        log::error!("{message}");
+    }
+
+    /// Whether this process is a forked child of the one that opened the endpoint. The links are
+    /// then its parent's, so closing or dropping the endpoint leaves them alone.
+    fn is_inherited(&self) -> bool {
+        false
+    }
+
     /// A random word.
     fn random(&self) -> Result<u64> {
         let mut bytes = [0; 8];

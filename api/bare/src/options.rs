@@ -165,11 +165,12 @@ impl Options {
     fn open_parts(&mut self) -> Result<(Arc<dyn Platform>, Devices<Ivshmem>)> {
         let machine = started()?;
         self.mistake.take().map_or(Ok(()), Err)?;
-        // The default would let early messages take more than a small machine has.
-        let budget = &tagwire_core::UNEXPECTED_BUDGET;
-        if self.config.settings.chosen(budget).is_none() {
-            let fitting = (Heap::usage().size / 4).min(self.config.settings.size(budget)?);
-            self.choose(budget.name, &fitting)?;
+        // The defaults would let waiting messages take more than a small machine has.
+        for budget in [&tagwire_core::UNEXPECTED_BUDGET, &tagwire_core::SEND_BUDGET] {
+            if self.config.settings.chosen(budget).is_none() {
+                let fitting = (Heap::usage().size / 4).min(self.config.settings.size(budget)?);
+                self.choose(budget.name, &fitting)?;
+            }
         }
         let (settings, platform) = (&self.config.settings, try_arc(machine)?);
         let mut devices = Devices::default();

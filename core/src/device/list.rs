@@ -16,6 +16,8 @@ pub struct Devices<F> {
     pub(crate) primary: Option<F>,
     /// `None` marks the place of the primary device.
     order: Vec<Option<Box<dyn Device>>>,
+    /// A bit for each place whose device may touch the buffers of operations.
+    trusted: u32,
 }
 
 impl<F> Default for Devices<F> {
@@ -23,12 +25,13 @@ impl<F> Default for Devices<F> {
         Self {
             primary: None,
             order: Vec::new(),
+            trusted: 0,
         }
     }
 }
 
 impl<F: Device> Devices<F> {
-    /// Appends the primary device.
+    /// Appends the primary device. As with [`push`](Self::push), it gets only the stream.
     pub fn push_primary(&mut self, device: F) -> Result<()> {
         if self.primary.is_some() {
             return Err(error!(Invalid, "there is a primary device already"));
@@ -38,9 +41,38 @@ impl<F: Device> Devices<F> {
         Ok(())
     }
 
-    /// Appends another device.
+    /// Appends another device. All bytes go through its stream: it is not asked to expose, transfer
+    /// or allocate, and cannot receive in place.
     pub fn push(&mut self, device: Box<dyn Device>) -> Result<()> {
         self.append(Some(device))
+    }
+
+    /// Appends a device that may also touch the buffers of operations.
+    ///
+    /// # Safety
+    /// The device keeps these parts of the contract of [`Device`]:
+    /// - `expose`, `transfer`: only the given range is touched, and only until `conceal`,
+    ///   `transferred` or `disconnect`.
+    /// - `allocate`, and what it gives to `Sink::mapped`: the memory is as
+    ///   [`SharedMemory::span`](crate::memory::SharedMemory::span) says.
+    /// - `Sink::fill`, `Sink::receive_in_place`: it initialises as many bytes as it returns, and
+    ///   writes nothing else.
+    #[allow(unsafe_code)]
+    pub unsafe fn push_trusted(&mut self, device: Box<dyn Device>) -> Result<()> {
+        self.push(device).map(|()| self.trust_last())
+    }
+
+    /// Appends a primary device that may also touch the buffers of operations.
+    ///
+    /// # Safety
+    /// As for [`push_trusted`](Self::push_trusted).
+    #[allow(unsafe_code)]
+    pub unsafe fn push_primary_trusted(&mut self, device: F) -> Result<()> {
+        self.push_primary(device).map(|()| self.trust_last())
+    }
+
+    fn trust_last(&mut self) {
+        self.trusted |= 1 << (self.order.len() - 1);
     }
 
     /// Their names, in order.
@@ -69,12 +101,17 @@ impl<F: Device> Devices<F> {
 /// [`Devices`] without its type, so that code off the hot path is compiled once.
 pub(crate) trait DeviceList {
     fn count(&self) -> u8;
+    fn is_trusted(&self, place: u8) -> bool;
     fn at(&mut self, place: u8) -> &mut dyn Device;
 }
 
 impl<F: Device> DeviceList for Devices<F> {
     fn count(&self) -> u8 {
         self.order.len() as u8
+    }
+
+    fn is_trusted(&self, place: u8) -> bool {
+        self.trusted >> place & 1 != 0
     }
 
     fn at(&mut self, place: u8) -> &mut dyn Device {

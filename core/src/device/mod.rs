@@ -69,6 +69,9 @@ pub struct Limits {
 }
 
 /// Moves bytes between endpoints.
+///
+/// Anyone may implement it, so an endpoint relies on it for memory safety only if it was added
+/// with [`Devices::push_trusted`], which says what is then relied on.
 pub trait Device: Send {
     /// Its name in `TAGWIRE_DEVICES`.
     fn name(&self) -> &'static str;
@@ -102,9 +105,22 @@ pub trait Device: Send {
     /// Appends as much of `parts` as there is room for, and returns how many bytes that was.
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize;
 
+    /// Like [`send`](Self::send) for one whole message, on a link that may still be opening, or
+    /// whose peer has given no credit yet. What it accepts on an opening link goes to the peer's
+    /// [`Sink::early`] with no further call, whether or not that link comes to open, and before any
+    /// byte that we put on an open link. It refuses unless the peer is known to expect this.
+    fn send_early(&mut self, _link: Link, _header: &[u8], _payload: &[u8]) -> bool {
+        false
+    }
+
     /// Whether `disconnect` would now lose nothing that the link accepted.
     fn drained(&mut self, _link: Link) -> bool {
         true
+    }
+
+    /// How many of the last bytes that the link accepted `disconnect` could still lose, at most.
+    fn undelivered(&mut self, link: Link) -> usize {
+        if self.drained(link) { 0 } else { usize::MAX }
     }
 
     /// Delivers a bounded amount of what has arrived, and returns whether it did any work. This is

@@ -1,6 +1,7 @@
 //! How a device reports to its endpoint.
 
 use alloc::boxed::Box;
+use core::mem::MaybeUninit;
 
 use super::{Link, Peer};
 use crate::handshake::Refusal;
@@ -38,6 +39,20 @@ pub trait Sink {
     /// If the next bytes of the stream have a known destination, calls `fill` with it and returns
     /// true. `fill` stores the next bytes at the start of the span, and returns how many.
     fn receive_in_place(&mut self, peer: Peer, fill: &mut dyn FnMut(Span) -> usize) -> bool;
+
+    /// Like [`receive_in_place`](Self::receive_in_place), with a place that any sink can be trusted
+    /// for. `fill` initialises as many bytes as it returns, and leaves the others as they are.
+    fn fill(
+        &mut self,
+        _peer: Peer,
+        _fill: &mut dyn FnMut(&mut [MaybeUninit<u8>]) -> usize,
+    ) -> bool {
+        false
+    }
+
+    /// One frame that `remote`, which has proved the secret, gave to
+    /// [`send_early`](super::Device::send_early) on a link that was not open yet.
+    fn early(&mut self, _remote: &Address, _frame: &[u8]) {}
 
     /// A direct transfer is over and neither side touches its local buffer any more. Unless it
     /// `succeeded`, all of its bytes go through the stream instead.

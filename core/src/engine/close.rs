@@ -20,6 +20,9 @@ impl<F: Device> Engine<F> {
     /// [`abort`](Self::abort). The wait is [`close_timeout`](Self::close_timeout) long, and it is
     /// an error if that cut anything short.
     pub fn close(&mut self, timeout: Option<Duration>) -> Result<()> {
+        if self.state.platform.is_inherited() {
+            return Ok(());
+        }
         let timeout = self.close_timeout(timeout);
         let deadline = self.deadline(timeout);
         self.begin_close();
@@ -67,9 +70,27 @@ impl<F: Device> Engine<F> {
         !self.state.has_pending() && self.state.peers.iter().all(drained)
     }
 
+    /// Whether all that was reported complete is safe with its peer, or that peer is gone.
+    pub fn has_delivered(&mut self) -> bool {
+        let drained = |connection: &Connection| {
+            let path = connection.path;
+            connection.phase != Phase::Open || self.devices.at(path.device).drained(path.link)
+        };
+        self.state.copied == 0 && self.state.peers.iter().all(drained)
+    }
+
+    /// How long a close waits for that, if the user has set a limit.
+    pub fn delivery_timeout(&self) -> Option<Duration> {
+        let tuning = &self.state.tuning;
+        tuning.close_has_deadline.then(|| self.close_timeout(None))
+    }
+
     /// Closes at once. Every pending operation fails, and can still be read from its queue.
     pub fn abort(&mut self) {
         let Self { state, devices } = self;
+        if state.platform.is_inherited() {
+            return;
+        }
         state.stop_receiving();
         for peer in state.all_peers() {
             state.say_goodbye(peer, devices);

@@ -1,6 +1,7 @@
 //! What devices deliver: frames, and their payloads.
 
 use alloc::boxed::Box;
+use core::mem::MaybeUninit;
 
 use super::connection::{Connection, Destination, Path, Phase};
 use super::credit::{SHORT_PAYLOAD, cost};
@@ -107,6 +108,13 @@ impl Sink for State {
             self.doom(peer, error);
         }
         true
+    }
+
+    fn fill(&mut self, peer: Peer, fill: &mut dyn FnMut(&mut [MaybeUninit<u8>]) -> usize) -> bool {
+        self.receive_in_place(peer, &mut |span| {
+            // SAFETY: the place is ours to write, and not empty.
+            fill(unsafe { core::slice::from_raw_parts_mut(span.start.cast(), span.len) })
+        })
     }
 
     fn transferred(&mut self, ticket: u64, succeeded: bool) {

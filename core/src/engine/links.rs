@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::connection::{Path, Phase};
 use super::op::Stage;
-use super::{DeviceKind, Engine, State};
+use super::{DeviceKind, Engine, Policy, State};
 use crate::address::Secret;
 use crate::device::{Device, DeviceList, Limits};
 use crate::handshake::Refusal;
@@ -91,6 +91,13 @@ impl<F: Device> Engine<F> {
         }
     }
 
+    /// Ends the connection to a peer once it has all that was reported complete.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        if self.state.peers.get(peer).is_some() && self.has_delivered() {
+            self.disconnect(peer);
+        }
+    }
+
     /// Ends the connection to a peer at once. Its operations fail, and their buffers are free.
     pub fn disconnect(&mut self, peer: Peer) {
         self.state.say_goodbye(peer, &mut self.devices);
@@ -109,6 +116,11 @@ impl State {
         } else {
             Ok(())
         }
+    }
+
+    pub(super) fn is_quiet(&self, kind: ErrorKind) -> bool {
+        self.policy.contains(Policy::QUIET_CLOSE)
+            && matches!(kind, ErrorKind::Closed | ErrorKind::Unreachable)
     }
 
     /// Adds a peer, or takes the new routes of a known one.
@@ -134,6 +146,9 @@ impl State {
         }
         self.peers.address(peer)?;
         if let Some(error) = self.peers.failure(peer) {
+            if self.policy.contains(Policy::REDIAL) {
+                self.peers.set_failure(peer, None);
+            }
             return Err(error);
         }
         let deadline = self.platform.now() + self.tuning.silence_timeout;
@@ -404,6 +419,7 @@ impl State {
                     self.end_in_flight(index, op.error);
                     continue;
                 }
+                Stage::Posted if self.is_quiet(kind) => continue,
                 Stage::Posted => self.unlist_receive(index),
                 Stage::Transferring => op.region().map_or((), Exposed::leave),
                 _ => {}

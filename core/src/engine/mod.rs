@@ -41,7 +41,7 @@ pub use active::{ActiveMessage, MAX_ACTIVE_ARGS, MAX_ACTIVE_PAYLOAD};
 pub use buffers::Buffers;
 pub use idle::{Idle, Rest};
 pub use one_sided::{Atomic, MAX_ATOMIC};
-pub use post::{Completion, CounterId, Flags, OpId, OpKind, Post, Queue};
+pub use post::{Completion, CounterId, Flags, OpId, OpKind, Policy, Post, Queue};
 pub use send::Inject;
 pub use target::Reporting;
 pub use unexpected::{ClaimId, Status};
@@ -97,6 +97,7 @@ struct State {
     active: Vec<active::Arriving>,
     pause: checkpoint::Pause,
     closing: bool,
+    policy: Policy,
     /// The operation that a close last found pending.
     last_pending: u32,
 
@@ -158,6 +159,11 @@ impl<F: Device> Engine<F> {
         worked
     }
 
+    /// Chooses how peers that have gone are treated from now on.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.state.policy = policy;
+    }
+
     /// This endpoint's address, secret included.
     pub fn address(&self) -> &Address {
         &self.state.address
@@ -201,6 +207,9 @@ impl<F: Device> Engine<F> {
 
 impl<F: Device> Drop for Engine<F> {
     fn drop(&mut self) {
+        if self.state.platform.is_inherited() {
+            return;
+        }
         self.abort();
         // Naming no descriptors cannot fail, and these are about to be closed.
         let _ = self.state.platform.watch(&[]);
@@ -243,6 +252,7 @@ impl State {
             active: Vec::new(),
             pause: checkpoint::Pause::default(),
             closing: false,
+            policy: Policy::empty(),
             last_pending: 0,
             address: Address::new(id, platform.host(), job_key.secret_of(id), routes),
             job_key,

@@ -10,7 +10,8 @@ bitflags::bitflags! {
     pub struct Flags: u16 {
         /// Leave an entry in the queue only on failure. The counter counts in any case.
         const QUIET = 1;
-        /// Copy the bytes to send, so that their buffer is free when the call returns.
+        /// Copy the bytes to send, so that their buffer is free when the call returns. The copy is
+        /// charged to `TAGWIRE_SEND_BUDGET`, and a close waits for it as for a completed send.
         const COPY = 1 << 1;
         /// More follows at once. The operation may wait for the next one without this flag to the
         /// same peer, or for the next progress, so that one system call carries them all.
@@ -25,6 +26,24 @@ bitflags::bitflags! {
         const LOCAL = 1 << 6;
         /// Do not start until [`Engine::start_when`](super::Engine::start_when) says so.
         const HELD = 1 << 7;
+        /// Charge the operation to `TAGWIRE_SEND_BUDGET` until it ends, as a copied one is. Past
+        /// the budget, the call gives [`ErrorKind::Busy`] and starts nothing.
+        const THROTTLE = 1 << 8;
+    }
+}
+
+bitflags::bitflags! {
+    /// How an engine treats peers that have gone. By default a failure lasts until
+    /// [`connect`](super::Engine::connect), and fails every operation that names the peer.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Policy: u8 {
+        /// A failure is reported once, and the next use of the peer dials again.
+        const REDIAL = 1;
+        /// If a peer closes in order or cannot be dialled, receives from it stay posted and probes
+        /// find nothing. Only a death on an open link fails them.
+        const QUIET_CLOSE = 1 << 1;
+        /// A peer that connected to us, and was never added, is forgotten when its link ends.
+        const FORGET_CALLERS = 1 << 2;
     }
 }
 

@@ -199,7 +199,7 @@ impl State {
         }
         // Connecting now is what brings news of the source's death, even before first contact.
         match (source != Peer::ANY).then(|| self.need_connection(source)) {
-            Some(Err(error)) => self.ops.fail(index, error.kind()),
+            Some(Err(error)) if !self.is_quiet(error.kind()) => self.ops.fail(index, error.kind()),
             _ => self.list_receive(index, pattern),
         }
     }

@@ -6,7 +6,7 @@ use super::credit::{Verdict, cost};
 use super::op::{Op, Stage};
 use super::ops::is_listed;
 use super::{Buffers, Engine, Flags, OpId, OpKind, Post, State};
-use crate::config::UNEXPECTED_BUDGET;
+use crate::config::SEND_BUDGET;
 use crate::device::{Device, DeviceList, MAX_INJECT};
 use crate::wire::{Ask, Body, Eager, Tiny};
 use crate::{Envelope, ErrorKind, Peer, Result, error};
@@ -221,8 +221,8 @@ impl State {
     unsafe fn copy_payload(&mut self, op: &mut Op) -> Result<()> {
         let compare = op.take_compare();
         let len = op.buffers.len() + compare.len();
-        if self.copied > 0 && self.copied + cost(len) > self.tuning.unexpected_budget {
-            let setting = UNEXPECTED_BUDGET.name;
+        if self.copied > 0 && self.copied + cost(len) > self.tuning.send_budget {
+            let setting = SEND_BUDGET.name;
             return Err(error!(
                 Busy,
                 "copies of unsent messages fill {setting}: make progress, or raise it"

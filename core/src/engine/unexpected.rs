@@ -138,7 +138,10 @@ impl State {
             .unexpected
             .find(&Pattern::new(filter, source.unwrap_or(Peer::ANY)));
         if let (None, Some(source)) = (entry, source) {
-            self.need_connection(source)?;
+            match self.need_connection(source) {
+                Err(error) if !self.is_quiet(error.kind()) => return Err(error),
+                _ => {}
+            }
         }
         Ok(entry)
     }

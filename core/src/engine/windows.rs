@@ -69,6 +69,9 @@ impl<F: Device> Engine<F> {
             .checked_add(Window::OVERHEAD)
             .ok_or(ErrorKind::OutOfMemory)?;
         for place in (0..self.devices.count()).filter(|_| options.counter.is_none()) {
+            if !self.devices.is_trusted(place) {
+                continue;
+            }
             let device = self.devices.at(place);
             match device.allocate(whole) {
                 Ok(memory) => {

@@ -89,7 +89,8 @@ impl Scene {
         config.settings.set("TAGWIRE_MAX_OPERATIONS", most);
         let (puppet, mut devices) = (Puppet::default(), Devices::default());
         puppet.state().room = usize::MAX;
-        devices.push_primary(puppet.clone()).unwrap();
+        // SAFETY: only the bytes of the puppet are hostile; it keeps the contract.
+        unsafe { devices.push_primary_trusted(puppet.clone()).unwrap() };
         let clock = Network::new(0, Weather::default());
         let mut engine = Engine::new(&config, Arc::new(clock.clone()), devices).unwrap();
         assert_eq!(engine.add_peer(&puppet::peer_address()), Ok(PEER));

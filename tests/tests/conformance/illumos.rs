@@ -31,9 +31,10 @@ fn open(name: &str, settings: &Settings) -> Result<Parts> {
     };
     let mut devices = Devices::default();
     devices.push(Box::new(tagwire_devices::loopback::Loopback::new()))?;
-    opened
-        .into_iter()
-        .try_for_each(|device| devices.push(device))?;
+    for device in opened {
+        // SAFETY: our own devices keep the contract.
+        unsafe { devices.push_trusted(device)? };
+    }
     Ok((platform, devices))
 }
 

@@ -47,7 +47,9 @@ impl Host {
     pub fn endpoint(&self) -> Result<Endpoint> {
         let platform = Arc::new(tagwire_os_posix::platform::Host::<Illumos<StandIn>>::new()?);
         let (config, mut devices) = (self.options.config()?, Devices::default());
-        devices.push(self.cards.device(&config.settings, platform.clone())?)?;
+        let device = self.cards.device(&config.settings, platform.clone())?;
+        // SAFETY: our own devices keep the contract.
+        unsafe { devices.push_trusted(device)? };
         Endpoint::new(&config, platform, devices)
     }
 

@@ -54,15 +54,7 @@ pub fn open(settings: &Settings, platform: &Arc<dyn Platform>) -> Result<Devices
     let mut reasons = Vec::new();
     let mut first_kind = None;
     for row in &rows {
-        let opened = match row.open {
-            Opener::Primary(open) => {
-                open(settings, platform.clone()).and_then(|d| devices.push_primary(d))
-            }
-            Opener::Boxed(open) => open(settings, platform.clone()).and_then(|d| devices.push(d)),
-            Opener::Several(open) => open(settings, platform.clone())
-                .and_then(|opened| opened.into_iter().try_for_each(|d| devices.push(d))),
-        };
-        match opened {
+        match open_row(row, settings, platform.clone(), &mut devices) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
             Err(error) => {
@@ -80,5 +72,23 @@ pub fn open(settings: &Settings, platform: &Arc<dyn Platform>) -> Result<Devices
             Err(tagwire_core::Error::format(kind, message))
         }
         _ => Ok(devices),
+    }
+}
+
+fn open_row(
+    row: &DeviceInfo,
+    settings: &Settings,
+    platform: Arc<dyn Platform>,
+    devices: &mut Devices,
+) -> Result<()> {
+    // SAFETY: the catalog lists only our own devices, which keep the contract.
+    unsafe {
+        match row.open {
+            Opener::Primary(open) => devices.push_primary_trusted(open(settings, platform)?),
+            Opener::Boxed(open) => devices.push_trusted(open(settings, platform)?),
+            Opener::Several(open) => open(settings, platform)?
+                .into_iter()
+                .try_for_each(|device| devices.push_trusted(device)),
+        }
     }
 }

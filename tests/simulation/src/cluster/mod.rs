@@ -142,7 +142,8 @@ impl Cluster {
         let mut devices = Devices::default();
         devices.push(Box::new(Loopback::new())).unwrap();
         let card = Card::new(stream, &self.network, &self.fabric);
-        devices.push_primary(card).unwrap();
+        // SAFETY: the card ends its transfers and exposures as the contract says.
+        unsafe { devices.push_primary_trusted(card).unwrap() };
         devices
     }
 
