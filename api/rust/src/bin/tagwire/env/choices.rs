@@ -1,0 +1,151 @@
+//! What each MPI must be told.
+
+use super::mpi::Family;
+use super::undo::Variables;
+
+const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
+/// What Open MPI passes to ranks on other hosts. Open MPI 4 refuses `-x` beside it.
+pub const FORWARDED: &str = "OMPI_MCA_mca_base_env_list";
+/// The same, as Open MPI 4 keeps it for `-x` lines in a file. It goes with `-x`, but not with the
+/// list above.
+const FORWARDED_BESIDE_X: &str = "OMPI_MCA_mca_base_env_list_internal";
+pub const LIBFABRIC_NAMES: &str = "FI_PROVIDER_PATH;FI_PROVIDER";
+
+/// How an MPI reaches tagwire, with the folders of the libraries.
+pub enum Route {
+    Provider(String),
+    /// Open MPI's one-sided operations bypass a PML, so they take the provider if there is one.
+    Pml {
+        folder: String,
+        provider: Option<String>,
+    },
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    pub value: String,
+    pub list: Option<List>,
+}
+
+/// Says that a value goes ahead of those that the user has listed.
+#[derive(Clone, Copy)]
+pub struct List {
+    pub separator: char,
+    /// What the list holds while its variable is not set.
+    pub default: &'static str,
+}
+
+fn set(name: &'static str, value: &str) -> Setting {
+    Setting {
+        name,
+        value: value.into(),
+        list: None,
+    }
+}
+
+fn prepend(name: &'static str, value: &str, separator: char, default: &'static str) -> Setting {
+    Setting {
+        list: Some(List { separator, default }),
+        ..set(name, value)
+    }
+}
+
+/// Serves Open MPI and MPICH alike, at the price of sending everything through the provider.
+pub fn for_any_mpi(provider: &str) -> Vec<Setting> {
+    vec![
+        prepend(PROVIDER_PATH, provider, ':', ""),
+        prepend(FORWARDED, LIBFABRIC_NAMES, ';', ""),
+        set("FI_PROVIDER", "tagwire"),
+        set("OMPI_MCA_pml", "cm"),
+        set("OMPI_MCA_mtl", "ofi"),
+        set("OMPI_MCA_btl", "self,ofi"),
+        set("OMPI_MCA_mtl_ofi_provider_include", "tagwire"),
+        set("OMPI_MCA_btl_ofi_provider_include", "tagwire"),
+        set("OMPI_MCA_opal_common_ofi_provider_include", "tagwire"),
+        set("MPIR_CVAR_CH4_NETMOD", "ofi"),
+        set("MPIR_CVAR_NOLOCAL", "1"),
+    ]
+}
+
+pub fn for_mpi(family: Family, route: &Route, everywhere: bool, user: &Variables) -> Vec<Setting> {
+    let provider = match route {
+        Route::Provider(folder) => Some(folder),
+        Route::Pml { provider, .. } => provider.as_ref(),
+    };
+    let mut settings = Vec::new();
+    if let Some(folder) = provider {
+        settings.push(prepend(PROVIDER_PATH, folder, ':', ""));
+        settings.push(set("FI_PROVIDER", "tagwire"));
+    }
+    match family {
+        Family::OpenMpi { major, .. } => {
+            settings.extend(open_mpi_messages(route, major));
+            if provider.is_some() {
+                settings.extend(open_mpi_windows(major, everywhere));
+                settings.push(open_mpi_forwarding(major, user));
+            }
+        }
+        Family::Mpich => {
+            settings.push(set("MPIR_CVAR_CH4_NETMOD", "ofi"));
+            settings.extend(everywhere.then(|| set("MPIR_CVAR_NOLOCAL", "1")));
+        }
+        Family::Intel => {
+            let fabrics = if everywhere { "ofi" } else { "shm:ofi" };
+            settings.push(set("I_MPI_FABRICS", fabrics));
+        }
+    }
+    settings
+}
+
+fn open_mpi_messages(route: &Route, major: u32) -> Vec<Setting> {
+    match route {
+        Route::Pml { folder, .. } => {
+            let (path, own) = (
+                "OMPI_MCA_mca_base_component_path",
+                "SYSTEM_DEFAULT:USER_DEFAULT",
+            );
+            vec![
+                prepend(path, folder, ':', own),
+                set("OMPI_MCA_pml", "tagwire"),
+            ]
+        }
+        Route::Provider(_) => {
+            let mut settings = vec![set("OMPI_MCA_pml", "cm"), set("OMPI_MCA_mtl", "ofi")];
+            let chooser = set("OMPI_MCA_mtl_ofi_provider_include", "tagwire");
+            settings.extend((major < 5).then_some(chooser));
+            settings
+        }
+    }
+}
+
+fn open_mpi_windows(major: u32, everywhere: bool) -> [Setting; 3] {
+    let chooser = match major {
+        ..5 => "OMPI_MCA_btl_ofi_provider_include",
+        _ => "OMPI_MCA_opal_common_ofi_provider_include",
+    };
+    // Naming those to leave out also suits an Open MPI that was built without libfabric.
+    let btls = if everywhere {
+        "self,ofi"
+    } else {
+        "^openib,uct"
+    };
+    [
+        set(chooser, "tagwire"),
+        set("OMPI_MCA_btl", btls),
+        set("OMPI_MCA_osc", "^ucx"),
+    ]
+}
+
+/// Passes libfabric's variables to other hosts. Open MPI passes its own unasked.
+fn open_mpi_forwarding(major: u32, user: &Variables) -> Setting {
+    match major {
+        _ if user.contains_key(FORWARDED) => prepend(FORWARDED, LIBFABRIC_NAMES, ';', ""),
+        ..5 => prepend(FORWARDED_BESIDE_X, LIBFABRIC_NAMES, ';', ""),
+        _ => prepend(
+            "PMIX_MCA_pmdl_ompi_include_envars",
+            "FI_PROVIDER*",
+            ',',
+            "OMPI_*,OPAL_*",
+        ),
+    }
+}
