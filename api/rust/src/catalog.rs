@@ -73,6 +73,7 @@ pub fn settings() -> Vec<&'static Setting> {
         tagwire_core::SETTINGS,
         job::SETTINGS,
         names::SETTINGS,
+        crate::raw::host::SETTINGS,
     ];
     let groups = general.iter().chain(devices().flat_map(|row| row.settings));
     let mut settings: Vec<&Setting> = Vec::new();

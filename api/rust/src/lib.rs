@@ -28,7 +28,9 @@ mod vector;
 
 pub use job::{Job, Ranks};
 pub use options::Options;
-pub use shared::{Pending, ProgressThread, SharedEndpoint};
+#[doc(inline)]
+pub use raw::host::ProgressThread;
+pub use shared::{Pending, SharedEndpoint};
 pub use tagwire_core::atomic::{Datatype, Operation};
 pub use tagwire_core::{
     ActiveMessage, Address, Borrowed, Claim, Counter, Descriptor, Domain, Element, Entry, Envelope,

@@ -7,6 +7,7 @@
 mod buffer;
 mod handlers;
 mod multi;
+mod notify;
 mod one_sided;
 mod op;
 mod orphans;
@@ -54,6 +55,8 @@ pub struct Endpoint<F: Device> {
     receives: u8,
     /// The table of the last scope, kept for the next.
     scoped: Slab<OpId>,
+    /// Where requests that tasks await are reported, once there has been one.
+    ended: crate::engine::Queue,
 }
 
 impl<F: Device> Endpoint<F> {
@@ -66,6 +69,7 @@ impl<F: Device> Endpoint<F> {
             batching: Flags::empty(),
             receives: 0,
             scoped: Slab::default(),
+            ended: crate::engine::Queue::NONE,
         })
     }
 

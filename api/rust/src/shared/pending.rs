@@ -1,9 +1,11 @@
 //! An operation of a shared endpoint, as a future.
 
+use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use super::SharedEndpoint;
+use crate::raw::host::Wait;
 use crate::{ErrorKind, Failed, Request, Status};
 
 type Outcome<B> = Result<(Status, B), Failed<B>>;
@@ -30,11 +32,13 @@ impl<B: Send> Pending<B> {
 
     /// Blocks this thread until the operation ends.
     pub fn wait(mut self) -> Outcome<B> {
-        if let Some(Ok(request)) = &self.request {
-            // With no timeout, it cannot fail.
-            let _ = self
-                .shared
-                .wait_until(None, |endpoint| endpoint.is_done(request));
+        if let Some(Ok(request)) = &self.request
+            && let Some(op) = request.id()
+        {
+            let shared = &self.shared.0;
+            // Nothing but the operation's end ends this wait.
+            Wait::new(&shared.wakeup, None)
+                .until(&[&*shared.host], |state| !state.endpoint.is_pending(op));
         }
         self.outcome()
     }
@@ -50,11 +54,29 @@ impl<B: Send> Pending<B> {
             buffer: None,
         };
         let request = self.request.take().ok_or_else(spent)??;
-        let (outcome, _waker) = self.shared.0.turns.with(|inner| {
-            let waker = request.id().and_then(|op| inner.wakers.remove(&op));
-            (inner.endpoint.wait(request), waker)
-        });
+        let mut state = self.shared.0.host.lock();
+        let op = request.id().filter(|_| !state.wakers.is_empty());
+        let waker = op.and_then(|op| state.wakers.remove(&op));
+        let outcome = state.endpoint.wait(request);
+        // Dropping a waker may drop a task, and with it another `Pending`.
+        drop((state, waker));
         outcome
+    }
+
+    /// Has `waker` woken when the operation ends, or returns false if it has.
+    fn watch(&self, request: &Request<B>, waker: &Waker) -> crate::Result<bool> {
+        let mut state = self.shared.0.host.lock();
+        if !state.endpoint.is_done(request) {
+            state.progress();
+        }
+        let Some(op) = state.endpoint.notify_when_ended(request)? else {
+            return Ok(false);
+        };
+        state.wakers.try_reserve(1)?;
+        let is_first = state.wakers.is_empty();
+        let earlier = state.wakers.insert(op, waker.clone());
+        drop((state, earlier));
+        self.shared.serve_tasks(is_first).map(|()| true)
     }
 }
 
@@ -62,22 +84,15 @@ impl<B: Send> Future for Pending<B> {
     type Output = Outcome<B>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Outcome<B>> {
-        if let Some(Ok(request)) = &self.request
-            && let Some(op) = request.id()
-        {
-            let done = self.shared.0.turns.with(|inner| {
-                let done = inner.endpoint.test(request);
-                if !done {
-                    inner.watch(op, task.waker());
-                }
-                done
-            });
-            if !done {
-                // Without a thread, the task itself must keep making progress.
-                if self.shared.0.run_for_tasks().is_err() {
+        if let Some(Ok(request)) = &self.request {
+            match self.watch(request, task.waker()) {
+                Ok(false) => {}
+                Ok(true) => return Poll::Pending,
+                // With no thread or no memory, the task itself must keep making progress.
+                Err(_) => {
                     task.waker().wake_by_ref();
+                    return Poll::Pending;
                 }
-                return Poll::Pending;
             }
         }
         Poll::Ready(self.outcome())
@@ -91,7 +106,13 @@ impl<B: Send> Drop for Pending<B> {
         {
             // Dropped first, so that a receive is cancelled before any thread matches again.
             drop(request);
-            let _waker = self.shared.0.turns.with(|inner| inner.wakers.remove(&op));
+            let _waker = self.shared.0.host.lock().wakers.remove(&op);
         }
+    }
+}
+
+impl<B: Send> fmt::Debug for Pending<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }
