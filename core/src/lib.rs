@@ -19,8 +19,11 @@ mod error;
 #[cfg(test)]
 mod golden;
 pub mod handshake;
-mod hash;
+#[doc(hidden)]
+pub mod hash;
 pub mod header_queue;
+#[doc(hidden)]
+pub mod link;
 mod matching;
 pub mod memory;
 pub mod mmio;

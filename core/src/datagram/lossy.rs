@@ -1,7 +1,8 @@
 //! A carrier that loses packets on purpose.
 
-use super::{Capacity, Carrier, DROP_PERCENT, GOLDEN, Inbox, Packet, mix};
+use super::{Capacity, Carrier, DROP_PERCENT, Inbox, Packet};
 use crate::address::{Address, Routes};
+use crate::hash::{GOLDEN, mix};
 use crate::settings::Settings;
 use crate::{Descriptor, Instant, Result};
 

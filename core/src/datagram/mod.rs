@@ -48,13 +48,3 @@ pub static DROP_PERCENT: Setting = Setting {
     default: "0",
     help: "For tests: the share of its outgoing packets that a lossy device drops on purpose.",
 };
-
-/// Multiplies, and folds the halves of the product, so that every bit of each affects the result.
-#[inline]
-fn mix(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    (product >> 64) as u64 ^ product as u64
-}
-
-/// 2^64 divided by the golden ratio: an odd number without a pattern in its bits.
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;

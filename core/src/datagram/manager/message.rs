@@ -40,7 +40,7 @@ impl End {
     }
 
     pub fn hash(self) -> u64 {
-        crate::datagram::mix(self.nonce, crate::datagram::GOLDEN)
+        crate::hash::fold(self.nonce, 0)
     }
 
     /// A key that only the two ends have.

@@ -8,7 +8,8 @@ use core::ops::Range;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::datagram::{GOLDEN, MIN_MTU, mix};
+use crate::datagram::MIN_MTU;
+use crate::hash::{GOLDEN, mix};
 
 /// Changes with the meaning of anything in this file.
 pub const TERMS: u64 = 1;

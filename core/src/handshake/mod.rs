@@ -5,8 +5,18 @@
 //! The caller's proof repeats the challenge, which shows that it is no replay. The callee then
 //! accepts or refuses. Either side may put a word of its own in each greeting, to agree on sizes.
 
+mod callee;
+mod caller;
+mod race;
+#[cfg(test)]
+mod tests;
+
 use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+pub use callee::{Callee, Verdict};
+pub use caller::{Caller, Step};
+pub use race::{Heard, Race, Retry};
 
 use crate::address::Secret;
 use crate::{Address, Error, ErrorKind, Instant, error};
@@ -17,6 +27,12 @@ pub const WIRE_VERSION: u16 = 1;
 const MAGIC: [u8; 4] = *b"tagw";
 /// A challenge is good in its own period of 2^36 ns (69 s) and the next.
 const PERIOD_BITS: u32 = 36;
+
+/// The period in which a challenge made `now` lies, and when that ends.
+pub(crate) fn period(now: Instant) -> (u64, Instant) {
+    let end = (now.0 | ((1 << PERIOD_BITS) - 1)).saturating_add(1);
+    (now.0 >> PERIOD_BITS, Instant(end))
+}
 
 const REQUEST: u8 = 1;
 const CHALLENGE: u8 = 2;
@@ -200,7 +216,7 @@ impl Greeting {
         if !matches!(verdict, Answer::Proved) {
             return verdict;
         }
-        let period = now.0 >> PERIOD_BITS;
+        let (period, _) = period(now);
         let fresh = [period, period.wrapping_sub(1)].map(|period| self.challenge_in(period, local));
         if self.step == PROOF && fresh.contains(&self.challenge) {
             return Answer::Proved;
