@@ -125,6 +125,11 @@ clients-psm2:
 	$(MAKE) install-command install-psm2 $(FOR_CLIENTS)
 	DEVICES="$(DEVICES)" tests/clients/psm2 "$(CLIENTS_PREFIX)"
 
+.PHONY: generated
+generated: ## Run valid MPI programs, made from seeds, under MPICH and Open MPI (SEED, SEEDS, ONLY)
+	$(MAKE) install $(FOR_CLIENTS)
+	tests/clients/generated "$(CLIENTS_PREFIX)"
+
 .PHONY: cards
 cards: ## Check the card drivers on their models, against the vendors' headers and libraries
 
