@@ -1,10 +1,7 @@
 //! What a job needs from whatever started it.
 
 use std::env;
-use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 
 use tagwire_core::settings::Settings;
 use tagwire_core::{Result, error};
@@ -45,9 +42,10 @@ pub trait Launcher: Send {
     fn place(&self) -> Place;
 
     /// Offers this rank's address, which the others can look up after the next barrier.
-    fn publish(&mut self, address: &str) -> Result<()>;
+    /// Each `Job` of a process has its own `suffix` for the key, since a key is written once.
+    fn publish(&mut self, suffix: &str, address: &str) -> Result<()>;
 
-    fn look_up(&mut self, rank: usize) -> Result<String>;
+    fn look_up(&mut self, suffix: &str, rank: usize) -> Result<String>;
 
     /// Enters a barrier, and returns a descriptor that becomes readable once it is over.
     fn enter_barrier(&mut self) -> Result<RawFd>;
@@ -57,72 +55,35 @@ pub trait Launcher: Send {
 
     /// Says that this rank is ending in good order.
     fn finish(&mut self) -> Result<()>;
+
+    /// Asks for every rank to be ended, and for the job to have this status.
+    fn abort(&mut self, status: u8) -> Result<()>;
 }
 
-/// Whether a launcher started this process.
+/// Whether a launcher started this process, even one that we cannot talk to.
 pub fn is_present() -> bool {
     let signs = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"];
-    signs.iter().any(|name| variable(name).is_some())
+    signs.iter().any(|name| variable(name).is_some()) || check_alone().is_err()
 }
 
-/// Two sessions at once would take each other's replies.
-static IN_SESSION: AtomicBool = AtomicBool::new(false);
-
-/// The process's one session with its launcher.
-pub struct Session(Box<dyn Launcher>);
-
-impl Session {
-    /// Opens a session with the launcher that the environment names, if any.
-    pub fn open(settings: &Settings) -> Result<Option<Self>> {
-        if !is_present() {
-            return check_alone().map(|()| None);
-        }
-        if IN_SESSION.swap(true, Ordering::Acquire) {
-            return Err(error!(
-                Invalid,
-                "this rank has a Job already; open further endpoints with Options"
-            ));
-        }
-        let launcher =
-            connect(settings).inspect_err(|_| IN_SESSION.store(false, Ordering::Release));
-        Ok(Some(Self(launcher?)))
+/// Connects to the launcher that started this process, if any.
+///
+/// A launcher that runs inside another's job passes the outer one's variables on. `PMI_FD` is then
+/// told from a leftover by its socket, which the PMIx launchers do not pass on.
+pub fn connect(settings: &Settings) -> Result<Option<Box<dyn Launcher>>> {
+    let serves_pmix = variable("PMIX_NAMESPACE").is_some();
+    let under_open_mpi = serves_pmix && variable("OMPI_COMM_WORLD_SIZE").is_some();
+    let port = variable("PMI_PORT").filter(|_| !under_open_mpi);
+    if variable("PMI_FD").is_some() && (Pmi::is_inherited() || !serves_pmix && port.is_none()) {
+        return Ok(Some(Box::new(Pmi::inherit()?)));
     }
-}
-
-impl Deref for Session {
-    type Target = dyn Launcher;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
+    if let Some(port) = port {
+        return Ok(Some(Box::new(Pmi::connect(&port)?)));
     }
-}
-
-impl DerefMut for Session {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut *self.0
+    if serves_pmix {
+        return Ok(Some(Box::new(Pmix::load(settings)?)));
     }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // A rank that leaves without a word has failed, and the launcher stops the rest.
-        if !thread::panicking()
-            && let Err(error) = self.0.finish()
-        {
-            log::warn!("{error}");
-        }
-        IN_SESSION.store(false, Ordering::Release);
-    }
-}
-
-fn connect(settings: &Settings) -> Result<Box<dyn Launcher>> {
-    if let Some(descriptor) = variable("PMI_FD") {
-        return Ok(Box::new(Pmi::inherit(&descriptor)?));
-    }
-    if let Some(port) = variable("PMI_PORT") {
-        return Ok(Box::new(Pmi::call(&port)?));
-    }
-    Ok(Box::new(Pmix::load(settings)?))
+    check_alone().map(|()| None)
 }
 
 /// Many jobs of one, each taking itself for the whole, would give wrong answers quietly.

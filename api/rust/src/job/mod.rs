@@ -1,8 +1,10 @@
 //! Job start-up: who am I, and where are the others?
 
+mod exit;
 mod launcher;
 mod pmi;
 mod pmix;
+mod session;
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
@@ -15,7 +17,8 @@ use tagwire_os_posix::errno::OrExplain;
 use tagwire_os_posix::wait::readable;
 
 use crate::{Endpoint, Options, Peer, Result};
-use launcher::{Place, Session};
+use launcher::Place;
+use session::Session;
 
 pub(crate) static SETTINGS: &[&Setting] = &[&pmix::LIBRARY];
 
@@ -25,8 +28,9 @@ const BLIND_SLEEP: Duration = Duration::from_millis(1);
 /// One rank of a parallel job: an [`Endpoint`], to which it derefs, that knows all the others.
 ///
 /// The launcher may be `tagwire run`, MPICH's `mpiexec`, Open MPI's `mpirun` or Slurm's `srun`.
-/// Without one, the process is a job of one. Dropping a `Job` closes the endpoint gracefully and
-/// takes leave of the launcher; it does not wait for the other ranks.
+/// Without one, the process is a job of one. Dropping a `Job` closes the endpoint gracefully; it
+/// does not wait for the other ranks to end. A rank that exits with a status other than 0, as after
+/// an `Err` from `main` or a panic, ends the whole job.
 ///
 /// ```
 /// let mut job = tagwire::Job::from_env()?;
@@ -38,12 +42,12 @@ const BLIND_SLEEP: Duration = Duration::from_millis(1);
 /// # Ok::<(), tagwire::Error>(())
 /// ```
 pub struct Job {
-    // First, so that the launcher hears of our end only after the last message has left.
+    // First, so that the job counts as over only after the last message has left.
     endpoint: Endpoint,
     ranks: Ranks,
 }
 
-/// What a [`Job`] knows besides its endpoint. Dropping it takes leave of the launcher.
+/// What a [`Job`] knows besides its endpoint. A rank that ends well drops it before it exits.
 pub struct Ranks {
     own: usize,
     peers: Vec<Peer>,
@@ -139,6 +143,12 @@ impl Job {
         self.endpoint.close()
     }
 
+    /// Ends every rank of the job, this one included, with `status` (or 1 in place of 0). Messages
+    /// on their way are given up, and no destructor runs.
+    pub fn abort(&self, status: u8) -> ! {
+        self.ranks.abort(status)
+    }
+
     /// Parts the endpoint from the rest, for example to share it between threads. Keep the
     /// [`Ranks`] until the endpoint is closed.
     pub fn into_parts(self) -> (Endpoint, Ranks) {
@@ -171,6 +181,11 @@ impl Ranks {
     /// As [`Job::rank_of`].
     pub fn rank_of(&self, peer: Peer) -> Option<usize> {
         self.by_peer.get(&peer).copied()
+    }
+
+    /// As [`Job::abort`].
+    pub fn abort(&self, status: u8) -> ! {
+        session::abort(status.max(1))
     }
 }
 

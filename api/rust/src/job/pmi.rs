@@ -1,6 +1,6 @@
 //! The PMI-1 client, for `tagwire run`, MPICH's `mpiexec` and Slurm's `srun --mpi=pmi2`.
 
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, RawFd};
 
@@ -18,21 +18,32 @@ pub struct Pmi {
 }
 
 impl Pmi {
+    /// Whether `PMI_FD` names a connected socket that came through `exec`, and so is none of ours.
+    pub fn is_inherited() -> bool {
+        let Ok(raw) = named_descriptor() else {
+            return false;
+        };
+        // SAFETY: reading a descriptor's flags touches no memory, and fails if it is not open.
+        let survives_exec = unsafe { libc::fcntl(raw, libc::F_GETFD) } == 0;
+        survives_exec && copy_of(raw).is_ok_and(|socket| socket.peer_addr().is_ok())
+    }
+
     /// Speaks on the socket that `PMI_FD` names.
-    pub fn inherit(descriptor: &str) -> Result<Self> {
+    pub fn inherit() -> Result<Self> {
         let place = Place::new(number("PMI_RANK")?, number("PMI_SIZE")?)?;
-        let raw = RawFd::try_from(number("PMI_FD")?).unwrap_or(-1);
-        let what = format!("use PMI_FD={descriptor} as the launcher's socket");
-        // SAFETY: the copy is new. The original is left alone, as we cannot prove that it is ours.
-        let copy = unsafe { own(libc::fcntl(raw, libc::F_DUPFD_CLOEXEC, 0)) };
-        let socket = Socket::from(copy.or_explain(&what)?);
+        let raw = named_descriptor()?;
+        let what = format!("use PMI_FD={raw} as the launcher's socket");
+        let socket = copy_of(raw).or_explain(&what)?;
         socket.r#type().or_explain(&what)?;
         socket.set_nonblocking(false).or_explain(&what)?;
-        Self::start(Channel(BufReader::new(socket)), place)
+        Self::start(Channel(BufReader::new(socket)), place).map_err(|cause| {
+            let hint = "mpiexec and srun serve only the first program that a rank runs";
+            error!(PeerLost, "{cause} ({hint})")
+        })
     }
 
     /// Connects to the `host:port` that `PMI_PORT` names, and asks who we are.
-    pub fn call(port: &str) -> Result<Self> {
+    pub fn connect(port: &str) -> Result<Self> {
         let id = number("PMI_ID")?;
         let stream = TcpStream::connect(port);
         let stream = stream.or_explain(format_args!("reach the launcher at PMI_PORT={port}"))?;
@@ -54,8 +65,8 @@ impl Pmi {
         })
     }
 
-    fn entry(&self, rank: usize) -> String {
-        format!("kvsname={} key=tagwire-{rank}", self.store)
+    fn entry(&self, suffix: &str, rank: usize) -> String {
+        format!("kvsname={} key=tagwire-{rank}{suffix}", self.store)
     }
 }
 
@@ -64,13 +75,14 @@ impl Launcher for Pmi {
         self.place
     }
 
-    fn publish(&mut self, address: &str) -> Result<()> {
-        let request = format!("put {} value={address}", self.entry(self.place.rank));
+    fn publish(&mut self, suffix: &str, address: &str) -> Result<()> {
+        let entry = self.entry(suffix, self.place.rank);
+        let request = format!("put {entry} value={address}");
         self.channel.ask(&request, "put_result").map(drop)
     }
 
-    fn look_up(&mut self, rank: usize) -> Result<String> {
-        let request = format!("get {}", self.entry(rank));
+    fn look_up(&mut self, suffix: &str, rank: usize) -> Result<String> {
+        let request = format!("get {}", self.entry(suffix, rank));
         self.channel.ask(&request, "get_result")?.require("value")
     }
 
@@ -86,6 +98,20 @@ impl Launcher for Pmi {
     fn finish(&mut self) -> Result<()> {
         self.channel.ask("finalize", "finalize_ack").map(drop)
     }
+
+    fn abort(&mut self, status: u8) -> Result<()> {
+        self.channel.tell(&format!("abort exitcode={status}"))
+    }
+}
+
+fn named_descriptor() -> Result<RawFd> {
+    Ok(RawFd::try_from(number("PMI_FD")?).unwrap_or(-1))
+}
+
+/// The original is left alone, as we cannot prove that it is ours.
+fn copy_of(descriptor: RawFd) -> io::Result<Socket> {
+    // SAFETY: the copy is new, so nothing else owns it.
+    unsafe { own(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0)) }.map(Socket::from)
 }
 
 struct Channel(BufReader<Socket>);

@@ -1,5 +1,6 @@
 //! How a `Job` finds its launcher, and behaves under ours.
 
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -54,6 +55,58 @@ fn a_barrier_keeps_the_endpoint_going() {
         let out = job.env("TAGWIRE_JOB_KEY", key).finish().success();
         assert_eq!(out.matches("of 3 is done").count(), 3);
     }
+}
+
+/// Passes alone, and is the rank of the test below. Only a timer resends what rank 0 drops.
+#[test]
+fn lost_packets_are_resent_from_a_barrier_that_signals_interrupt() {
+    extern "C" fn ignore(_: libc::c_int) {}
+    let lossy = Options::new()
+        .devices("udp")
+        .set("TAGWIRE_INTERFACES", "127.0.0.1")
+        .set("TAGWIRE_KEEPALIVE", "1h")
+        .set("TAGWIRE_DROP_PERCENT", "30");
+    let mut job = Job::with_options(&lossy).unwrap();
+    let (first, last) = (job.peer(0), job.peer(job.size() - 1));
+    // SAFETY: the handler does nothing, and neither call takes a pointer to data.
+    let waiter = unsafe {
+        libc::signal(libc::SIGURG, ignore as *const () as libc::sighandler_t);
+        libc::pthread_self() as usize
+    };
+    let (running, stopped) = mpsc::channel::<()>();
+    thread::scope(move |scope| {
+        let _running = running;
+        scope.spawn(move || {
+            while stopped.recv_timeout(Duration::from_micros(200)) == Err(Timeout) {
+                // SAFETY: the scope keeps that thread alive.
+                unsafe { libc::pthread_kill(waiter as libc::pthread_t, libc::SIGURG) };
+            }
+        });
+        for round in 0..20u32 {
+            let sent = (job.rank() == 0).then(|| job.isend(last, 1, Box::new(round)).unwrap());
+            if job.rank() == job.size() - 1 {
+                let mut heard = u32::MAX;
+                job.recv(first, 1, &mut heard).unwrap();
+                assert_eq!(heard, round);
+            }
+            job.barrier().unwrap();
+            sent.map(|sent| job.wait(sent).unwrap());
+        }
+    });
+}
+
+#[test]
+fn a_barrier_keeps_the_timers_going_under_signals() {
+    let rank = "job::lost_packets_are_resent_from_a_barrier_that_signals_interrupt";
+    let mut job = tagwire("run -n 2");
+    job.arg(env::current_exe().unwrap()).args(["--exact", rank]);
+    assert_eq!(job.finish().success().matches("1 passed").count(), 2);
+}
+
+#[test]
+fn bench_does_not_measure_each_rank_of_an_unserved_job_alone() {
+    let outcome = tagwire("bench").env("SLURM_STEP_NUM_TASKS", "2").finish();
+    outcome.fails_with(1, "srun --mpi=pmi2");
 }
 
 #[test]

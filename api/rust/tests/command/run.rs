@@ -1,7 +1,11 @@
 //! `tagwire run`, with shell scripts for ranks.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
 use crate::harness::*;
 
@@ -89,6 +93,7 @@ fn a_program_that_cannot_start_is_named() {
     assert_eq!(outcome.err.lines().count(), 1);
     tagwire("run -n 2 /").finish().fails_with(126, "\"/\"");
     tagwire("run -n 0 true").finish().fails_with(2, "--ranks");
+    tagwire("run -np 2 true").finish().fails_with(2, "`-n N`");
 }
 
 #[cfg(target_os = "linux")]
@@ -110,4 +115,39 @@ fn ranks_are_pinned_only_on_request() {
     let expected = format!("{}\n{}", allowed[0], allowed[1 % allowed.len()]);
     let pinned = ranks("-n 2 --bind", script).finish().success();
     assert_eq!(sorted_lines(&pinned), sorted_lines(&expected));
+}
+
+#[test]
+fn a_reader_that_has_stopped_does_not_keep_the_launcher_from_ending() {
+    // In the second job every rank has ended, with its output still on the way.
+    for script in ["yes", "yes | head -c 100000"] {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let mut job = ranks("-n 2 --grace 0.1", script);
+        job.stdout(writer.try_clone().unwrap()).stderr(writer);
+        let job = job.spawn().unwrap();
+        reader.read_exact(&mut [0]).unwrap();
+        thread::sleep(Duration::from_millis(300));
+        signal(job.id(), libc::SIGTERM);
+        assert_eq!(job.finish().status, Some(128 + libc::SIGTERM), "{script}");
+    }
+}
+
+#[test]
+fn output_waits_for_room_in_a_non_blocking_stream() {
+    let (mut reader, writer) = UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    let job = ranks("-n 2", "yes | head -c 1000000")
+        .stdout(OwnedFd::from(writer))
+        .spawn();
+    thread::sleep(Duration::from_millis(300));
+    let copied = in_time(move || io::copy(&mut reader, &mut io::sink()).unwrap());
+    job.unwrap().finish().success();
+    assert_eq!(copied, Some(2_000_000));
+}
+
+#[test]
+fn ranks_get_the_descriptor_limit_that_the_launcher_was_given() {
+    let script = "ulimit -Sn 64 && exec \"$0\" run -n 30 sh -c 'ulimit -Sn'";
+    let out = program("sh").args(["-c", script, TAGWIRE]).finish();
+    assert_eq!(out.success(), "64\n".repeat(30));
 }

@@ -80,6 +80,7 @@ pub type Callback = extern "C" fn(Status, *mut c_void);
 pub struct Functions {
     pub init: unsafe extern "C" fn(*mut Process, *const Info, usize) -> Status,
     pub finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
+    pub abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> Status,
     pub put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
     pub commit: unsafe extern "C" fn() -> Status,
     pub get: unsafe extern "C" fn(
@@ -109,6 +110,7 @@ impl Functions {
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
                 put: *library.get(b"PMIx_Put")?,
                 commit: *library.get(b"PMIx_Commit")?,
                 get: *library.get(b"PMIx_Get")?,

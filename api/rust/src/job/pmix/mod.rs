@@ -25,7 +25,6 @@ pub static LIBRARY: Setting = Setting {
 };
 
 const SONAME: &str = "libpmix.so.2";
-const ADDRESS_KEY: &CStr = c"tagwire.address";
 static COLLECT: Info = Info::flag(abi::COLLECT_DATA);
 
 pub struct Pmix {
@@ -80,23 +79,22 @@ impl Launcher for Pmix {
         self.place
     }
 
-    fn publish(&mut self, address: &str) -> Result<()> {
-        let address = CString::new(address).map_err(|_| ErrorKind::Invalid)?;
+    fn publish(&mut self, suffix: &str, address: &str) -> Result<()> {
+        let (key, address) = (address_key(suffix)?, c_string(address)?);
         let string = address.as_ptr();
         let mut value = Value {
             kind: abi::STRING,
             data: Data { string },
         };
         // SAFETY: both strings outlive the call, which copies them.
-        let status =
-            unsafe { (self.functions.put)(abi::SCOPE_GLOBAL, ADDRESS_KEY.as_ptr(), &mut value) };
+        let status = unsafe { (self.functions.put)(abi::SCOPE_GLOBAL, key.as_ptr(), &mut value) };
         self.check(status, "store our address")?;
         // SAFETY: the library is initialised.
         self.check(unsafe { (self.functions.commit)() }, "publish our address")
     }
 
-    fn look_up(&mut self, rank: usize) -> Result<String> {
-        let text = self.get(rank as u32, ADDRESS_KEY)?.text();
+    fn look_up(&mut self, suffix: &str, rank: usize) -> Result<String> {
+        let text = self.get(rank as u32, &address_key(suffix)?)?.text();
         text.ok_or_else(|| error!(Protocol, "PMIx gave an address that is not text"))
     }
 
@@ -123,6 +121,21 @@ impl Launcher for Pmix {
         // SAFETY: the library is initialised, and there are no directives.
         self.check(unsafe { (self.functions.finalize)(null(), 0) }, "finish")
     }
+
+    fn abort(&mut self, status: u8) -> Result<()> {
+        let reason = c"a rank has failed".as_ptr();
+        // SAFETY: the reason is static, and no list of processes means the whole job.
+        let outcome = unsafe { (self.functions.abort)(status.into(), reason, null(), 0) };
+        self.check(outcome, "end the job")
+    }
+}
+
+fn address_key(suffix: &str) -> Result<CString> {
+    c_string(&format!("tagwire.address{suffix}"))
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    Ok(CString::new(text).map_err(|_| ErrorKind::Invalid)?)
 }
 
 extern "C" fn report(status: Status, writer: *mut c_void) {

@@ -45,12 +45,17 @@ impl Guard {
     pub fn roll(&self) -> Roll {
         self.roll
     }
+
+    /// Kills whatever is left of the job.
+    pub fn sweep(&mut self) {
+        // Waiting closes the pipe first.
+        let _ = self.shell.wait();
+    }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        // Waiting closes the pipe first.
-        let _ = self.shell.wait();
+        self.sweep();
     }
 }
 

@@ -20,7 +20,7 @@ use supervisor::Supervisor;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count)]
     pub ranks: u32,
 
     /// Pin each rank to one of the CPUs that this command may use, in turn
@@ -36,6 +36,14 @@ pub struct Arguments {
     pub command: Vec<OsString>,
 }
 
+fn rank_count(text: &str) -> Result<u32, &'static str> {
+    match text.trim().parse() {
+        Ok(count @ 1..) => Ok(count),
+        _ if text == "p" => Err("write `-n N`, not mpirun's `-np N`"),
+        _ => Err("it takes a whole number from 1"),
+    }
+}
+
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     match text.trim().parse() {
         Ok(seconds @ 0.0..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
@@ -45,6 +53,5 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 /// Runs the job, and returns the status of the first rank that failed.
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    sys::raise_descriptor_limit();
     Supervisor::new(arguments)?.run().map(ExitCode::from)
 }

@@ -12,6 +12,7 @@ use tagwire_os_posix::errno::check;
 
 use super::Arguments;
 use super::guard::Roll;
+use super::sys::DescriptorLimit;
 
 pub const LOOPBACK: &str = if cfg!(target_os = "linux") {
     "lo"
@@ -33,6 +34,7 @@ pub fn spawn(
     rank: usize,
     cpu: Option<usize>,
     roll: Roll,
+    limit: DescriptorLimit,
 ) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let socket = theirs.as_raw_fd();
@@ -57,6 +59,7 @@ pub fn spawn(
     unsafe {
         command.pre_exec(move || {
             roll.enrol()?;
+            limit.apply()?;
             check(libc::fcntl(socket, libc::F_SETFD, 0))?;
             cpu.map_or(Ok(()), |cpu| affinity::pin_this_thread(&[cpu]))
         });

@@ -1,8 +1,9 @@
 //! Relays the ranks' standard streams.
 
-use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::AsRawFd;
-use std::sync::{Mutex, PoisonError};
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -16,11 +17,39 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const LONGEST_LINE: usize = 1 << 20;
 const CHUNK: usize = 1 << 14;
 
+/// One of our own output streams.
+#[derive(Clone)]
+pub struct Output(Arc<File>);
+
+impl Output {
+    pub fn of(stream: impl AsFd) -> io::Result<Self> {
+        Ok(Self(Arc::new(stream.as_fd().try_clone_to_owned()?.into())))
+    }
+
+    /// Writes all of `bytes`, even if another holder of the stream has made it non-blocking.
+    pub fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        // One lock for both streams, as they are often the same pipe.
+        static WRITING: Mutex<()> = Mutex::new(());
+        let _turn = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+        while !bytes.is_empty() {
+            match retry(|| (&*self.0).write(bytes)) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(written) => bytes = &bytes[written..],
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                    sys::await_room(self.0.as_raw_fd())?;
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Copies whole lines until `from` ends, or is empty after `job_over` has closed: a daemon that a
 /// rank started may hold it open for ever.
 pub fn relay_output(
     mut from: impl Read + AsRawFd,
-    mut to: impl Write,
+    to: Output,
     job_over: &PipeReader,
 ) -> io::Result<()> {
     let (mut held, mut chunk) = (Vec::new(), [0; CHUNK]);
@@ -30,7 +59,7 @@ pub fn relay_output(
             [true, _] => retry(|| from.read(&mut chunk))?,
             [false, true] => 0,
             [false, false] => {
-                pass_on(&std::mem::take(&mut held), &mut to)?;
+                to.write(&std::mem::take(&mut held))?;
                 continue;
             }
         };
@@ -41,19 +70,11 @@ pub fn relay_output(
             None if len == 0 || held.len() >= LONGEST_LINE => held.len(),
             None => continue,
         };
-        pass_on(held.drain(..whole).as_slice(), &mut to)?;
+        to.write(held.drain(..whole).as_slice())?;
         if len == 0 {
             return Ok(());
         }
     }
-}
-
-fn pass_on(bytes: &[u8], to: &mut impl Write) -> io::Result<()> {
-    // One lock for both streams, as they are often the same pipe.
-    static WRITING: Mutex<()> = Mutex::new(());
-    let _turn = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-    to.write_all(bytes)?;
-    to.flush()
 }
 
 /// Copies what is typed at our terminal, whenever we are in the foreground.

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
@@ -20,7 +20,8 @@ use tagwire_os_posix::errno::{OrExplain, explain};
 
 use super::guard::Guard;
 use super::server::{Answer, Server};
-use super::sys::{self, Ending};
+use super::streams::Output;
+use super::sys::{self, DescriptorLimit, Ending};
 use super::{Arguments, rank, streams};
 use crate::output::complain;
 
@@ -35,6 +36,8 @@ enum Event {
     Request(usize, Result<Line>),
     Ended(usize, Ending),
     Signal(c_int),
+    /// A thread has written all of its output, or failed to.
+    Written(io::Result<()>),
 }
 
 struct Rank {
@@ -58,8 +61,15 @@ pub struct Supervisor<'a> {
     server: Server,
     ranks: Vec<Rank>,
     ended: Vec<usize>,
-    relays: Vec<JoinHandle<io::Result<()>>>,
-    job_over: (Arc<PipeReader>, PipeWriter),
+    /// What we were started with, and so what the ranks get.
+    limit: DescriptorLimit,
+    stdout: Output,
+    stderr: Output,
+    writers: usize,
+    write_fault: Option<io::Error>,
+    job_over: (Arc<PipeReader>, Option<PipeWriter>),
+    /// The last signal that told us to end.
+    interruption: Option<c_int>,
     events: (Sender<Event>, Receiver<Event>),
     phase: Phase,
     failure: Option<Ending>,
@@ -69,6 +79,9 @@ impl<'a> Supervisor<'a> {
     pub fn new(job: &'a Arguments) -> Result<Self> {
         // If it is ignored, children vanish without a status.
         sys::restore_default(libc::SIGCHLD);
+        // Each rank costs us three descriptors, and the usual soft limit is only 1024.
+        let limit = DescriptorLimit::current().or_explain("read the limit on descriptors")?;
+        let _ = limit.raised().apply();
         let (reader, writer) = io::pipe().or_explain("open a pipe")?;
         Ok(Self {
             job,
@@ -76,8 +89,13 @@ impl<'a> Supervisor<'a> {
             server: Server::new(job.ranks as usize),
             ranks: Vec::new(),
             ended: Vec::new(),
-            relays: Vec::new(),
-            job_over: (Arc::new(reader), writer),
+            limit,
+            stdout: Output::of(io::stdout()).or_explain("copy stdout")?,
+            stderr: Output::of(io::stderr()).or_explain("copy stderr")?,
+            writers: 0,
+            write_fault: None,
+            interruption: None,
+            job_over: (Arc::new(reader), Some(writer)),
             events: mpsc::channel(),
             phase: Phase::Running,
             failure: None,
@@ -101,6 +119,7 @@ impl<'a> Supervisor<'a> {
                 Some(Event::Request(rank, request)) => self.serve(rank, request),
                 Some(Event::Ended(rank, ending)) => self.note_ending(rank, ending),
                 Some(Event::Signal(signal)) => self.forward(signal),
+                Some(Event::Written(outcome)) => self.note_written(outcome),
                 None => self.escalate(SIGTERM),
             }
             self.check_barrier();
@@ -116,12 +135,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, rank: usize, cpu: Option<usize>) -> io::Result<()> {
-        let (mut process, socket) = rank::spawn(self.job, rank, cpu, self.guard.roll())?;
+        let (mut process, socket) =
+            rank::spawn(self.job, rank, cpu, self.guard.roll(), self.limit)?;
         if let Some(input) = process.stdin.take() {
             background(|| streams::relay_terminal(input))?;
         }
-        self.relay(process.stdout.take(), io::stdout())?;
-        self.relay(process.stderr.take(), io::stderr())?;
+        self.relay(process.stdout.take(), self.stdout.clone())?;
+        self.relay(process.stderr.take(), self.stderr.clone())?;
 
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let socket = Arc::new(socket);
@@ -161,21 +181,37 @@ impl<'a> Supervisor<'a> {
 
     fn listen(&self, mut next: impl FnMut() -> Option<Event> + Send + 'static) -> io::Result<()> {
         let events = self.events.0.clone();
-        background(move || while next().is_some_and(|event| events.send(event).is_ok()) {})?;
-        Ok(())
+        background(move || while next().is_some_and(|event| events.send(event).is_ok()) {})
     }
 
     fn relay(
         &mut self,
         from: Option<impl Read + AsRawFd + Send + 'static>,
-        to: impl Write + Send + 'static,
+        to: Output,
     ) -> io::Result<()> {
         if let Some(from) = from {
             let job_over = self.job_over.0.clone();
-            let relay = background(move || streams::relay_output(from, to, &job_over))?;
-            self.relays.push(relay);
+            self.write(move || streams::relay_output(from, to, &job_over))?;
         }
         Ok(())
+    }
+
+    /// Writing waits for the reader, so the loop, which must obey signals, leaves it to a thread.
+    fn write(&mut self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+        let events = self.events.0.clone();
+        background(move || drop(events.send(Event::Written(work()))))?;
+        self.writers += 1;
+        Ok(())
+    }
+
+    fn note_written(&mut self, outcome: io::Result<()>) {
+        self.writers -= 1;
+        match outcome {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                self.write_fault = Some(cause);
+            }
+            _ => {}
+        }
     }
 
     /// `None` when the phase's time is up.
@@ -198,7 +234,10 @@ impl<'a> Supervisor<'a> {
             Ok(Answer::Reply(reply)) => tell(&self.ranks[rank], &reply),
             Ok(Answer::Release(reply)) => self.ranks.iter().for_each(|rank| tell(rank, reply)),
             Ok(Answer::Wait) => {}
-            Ok(Answer::Abort(status)) => self.fail(rank, "aborted the job", Ending::Exited(status)),
+            Ok(Answer::Abort(status)) => {
+                let what = format_args!("ended the job with status {status}");
+                self.fail(rank, what, Ending::Exited(status));
+            }
             Err(error) => self.fail(rank, format_args!("failed: {error}"), Ending::Exited(1)),
         }
     }
@@ -230,7 +269,11 @@ impl<'a> Supervisor<'a> {
             self.failure = Some(ending);
         }
         if is_cause && !matches!(ending, Ending::Killed(SIGPIPE)) {
-            complain(format_args!("rank {rank} {what}"));
+            let (stderr, line) = (
+                self.stderr.clone(),
+                format!("tagwire: rank {rank} {what}\n"),
+            );
+            let _ = self.write(move || stderr.write(line.as_bytes()).or(Ok(())));
         }
         if let Phase::Running = self.phase {
             self.phase = Phase::Failing(Instant::now() + LAST_WORDS);
@@ -239,6 +282,7 @@ impl<'a> Supervisor<'a> {
 
     fn forward(&mut self, signal: c_int) {
         if ENDING_SIGNALS.contains(&signal) {
+            self.interruption = Some(signal);
             return self.escalate(signal);
         }
         self.signal_all(signal);
@@ -265,27 +309,35 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn finish(self) -> Result<u8> {
-        drop(self.guard);
-        drop(self.job_over);
-        for mut rank in self.ranks {
+    fn finish(mut self) -> Result<u8> {
+        self.guard.sweep();
+        self.job_over.1 = None;
+        for mut rank in self.ranks.drain(..) {
             let _ = rank.process.wait();
         }
-        let relayed = self
-            .relays
-            .into_iter()
-            .filter_map(|relay| relay.join().ok());
-        let mut faults: Vec<_> = relayed.filter_map(Result::err).collect();
-        faults.retain(|cause| cause.kind() != io::ErrorKind::BrokenPipe);
-        match faults.pop() {
+        // A slow reader is waited for, but once we are told to end, only for the grace period.
+        self.phase = match self.interruption {
+            Some(_) => Phase::Stopping(Instant::now() + self.job.grace.max(LAST_WORDS)),
+            None => Phase::Running,
+        };
+        while self.writers > 0 && !matches!(self.phase, Phase::Killed) {
+            match self.next_event() {
+                Some(Event::Written(outcome)) => self.note_written(outcome),
+                Some(Event::Signal(signal)) => self.forward(signal),
+                Some(Event::Request(..) | Event::Ended(..)) => {}
+                None => break,
+            }
+        }
+        let cut_short = self.interruption.filter(|_| self.writers > 0);
+        let ending = self.failure.or(cut_short.map(Ending::Killed));
+        match self.write_fault {
             Some(cause) => Err(explain("write the job's output", cause)),
-            None => Ok(self.failure.map_or(0, Ending::status)),
+            None => Ok(ending.map_or(0, Ending::status)),
         }
     }
 }
 
-fn background<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    thread::Builder::new().stack_size(128 << 10).spawn(work)
+fn background(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let thread = thread::Builder::new().stack_size(128 << 10);
+    thread.spawn(work).map(drop)
 }

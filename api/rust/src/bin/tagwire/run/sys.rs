@@ -1,6 +1,7 @@
 //! The calls on processes that the standard library lacks.
 
 use std::ffi::c_int;
+use std::os::fd::RawFd;
 use std::{fmt, io, mem, ptr};
 
 use tagwire_os_posix::errno::{check, retry};
@@ -79,14 +80,39 @@ pub fn block_in_this_thread(signal: c_int) {
     }
 }
 
-/// Each rank costs the launcher three descriptors, and the usual soft limit is only 1024.
-pub fn raise_descriptor_limit() {
-    // SAFETY: all zeros is an `rlimit`. If either call fails, the old limit stays.
-    unsafe {
-        let mut limit: libc::rlimit = mem::zeroed();
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max.min(1 << 20).max(limit.rlim_cur);
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
+/// The limit on open descriptors.
+#[derive(Clone, Copy)]
+pub struct DescriptorLimit(libc::rlimit);
+
+impl DescriptorLimit {
+    pub fn current() -> io::Result<Self> {
+        let mut limit = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the limit outlives the call.
+        check(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) })?;
+        Ok(Self(limit))
     }
+
+    pub fn raised(mut self) -> Self {
+        self.0.rlim_cur = self.0.rlim_max.min(1 << 20).max(self.0.rlim_cur);
+        self
+    }
+
+    pub fn apply(self) -> io::Result<()> {
+        // SAFETY: the limit outlives the call.
+        check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &self.0) }).map(drop)
+    }
+}
+
+/// Waits until a write to `descriptor` would not block.
+pub fn await_room(descriptor: RawFd) -> io::Result<()> {
+    let mut member = libc::pollfd {
+        fd: descriptor,
+        events: libc::POLLOUT,
+        revents: 0,
+    };
+    // SAFETY: there is one entry.
+    retry(|| check(unsafe { libc::poll(&mut member, 1, -1) })).map(drop)
 }
