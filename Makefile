@@ -14,10 +14,10 @@ BUILD_debug = $(CARGO) build --locked --workspace --lib --bin tagwire --test com
 BUILD_release = $(CARGO) build --release --locked -p $1
 
 .PHONY: all
-all: command provider psm2 ## Build everything that `install` installs
+all: command provider psm2 ompi-if-possible ## Build everything that `install` installs
 
 .PHONY: install
-install: install-command install-provider install-psm2 ## Install under PREFIX (and DESTDIR)
+install: install-command install-provider install-psm2 install-ompi-if-possible ## Install under PREFIX (and DESTDIR)
 
 .PHONY: help
 help: ## List these targets
@@ -45,6 +45,21 @@ psm2:
 	    -Wl,--whole-archive "$(BUILT)/libtagwire_psm2.a" -Wl,--no-whole-archive -pthread -ldl -lm
 install-psm2: psm2
 	install -D -m 755 "$(BUILT)/libpsm2.so.2" "$(DESTDIR)$(PREFIX)/lib/tagwire/libpsm2.so.2"
+
+# Open MPI's series differ inside, so each has a build and a folder of its own.
+MPICC ?= mpicc
+export MPICC
+.PHONY: ompi install-ompi ompi-if-possible install-ompi-if-possible
+ompi:
+	@api/ompi/link --series >/dev/null
+	$(call BUILD_$(PROFILE),tagwire-ompi)
+	api/ompi/link "$(BUILT)/libtagwire_ompi.a" "$(BUILT)/mca_pml_tagwire-$$(api/ompi/link --series).so"
+install-ompi: ompi ## Install the Open MPI component, for the Open MPI that MPICC belongs to
+	series=$$(api/ompi/link --series) && install -D -m 755 "$(BUILT)/mca_pml_tagwire-$$series.so" \
+	    "$(DESTDIR)$(PREFIX)/lib/tagwire/openmpi-$$series/mca_pml_tagwire.so"
+ompi-if-possible install-ompi-if-possible:
+	@if api/ompi/link --series >/dev/null; then $(MAKE) $(@:%-if-possible=%); \
+	else echo "Open MPI will run on the libfabric provider, which is slower." >&2; fi
 
 .PHONY: test
 test: ## Run the tests that need only Rust

@@ -28,11 +28,10 @@ pub struct Setting {
 }
 
 /// Says that a value goes ahead of those that the user has listed.
-#[derive(Clone, Copy)]
 pub struct List {
     pub separator: char,
     /// What the list holds while its variable is not set.
-    pub default: &'static str,
+    pub default: String,
 }
 
 fn set(name: &'static str, value: &str) -> Setting {
@@ -43,9 +42,12 @@ fn set(name: &'static str, value: &str) -> Setting {
     }
 }
 
-fn prepend(name: &'static str, value: &str, separator: char, default: &'static str) -> Setting {
+fn prepend(name: &'static str, value: &str, separator: char, default: &str) -> Setting {
     Setting {
-        list: Some(List { separator, default }),
+        list: Some(List {
+            separator,
+            default: default.into(),
+        }),
         ..set(name, value)
     }
 }
@@ -79,7 +81,7 @@ pub fn for_mpi(family: Family, route: &Route, everywhere: bool, user: &Variables
     }
     match family {
         Family::OpenMpi { major, .. } => {
-            settings.extend(open_mpi_messages(route, major));
+            settings.extend(open_mpi_messages(route, major, user));
             if provider.is_some() {
                 settings.extend(open_mpi_windows(major, everywhere));
                 settings.push(open_mpi_forwarding(major, user));
@@ -97,13 +99,18 @@ pub fn for_mpi(family: Family, route: &Route, everywhere: bool, user: &Variables
     settings
 }
 
-fn open_mpi_messages(route: &Route, major: u32) -> Vec<Setting> {
+fn open_mpi_messages(route: &Route, major: u32, user: &Variables) -> Vec<Setting> {
     match route {
         Route::Pml { folder, .. } => {
-            let (path, own) = (
-                "OMPI_MCA_mca_base_component_path",
-                "SYSTEM_DEFAULT:USER_DEFAULT",
-            );
+            let short_name = "OMPI_MCA_mca_base_component_path";
+            let own = user
+                .get(short_name)
+                .map_or("SYSTEM_DEFAULT:USER_DEFAULT", String::as_str);
+            // Open MPI 5's launcher would make the short name PMIx's search path as well.
+            let path = match major {
+                ..5 => short_name,
+                _ => "OMPI_MCA_opal_mca_base_component_path",
+            };
             vec![
                 prepend(path, folder, ':', own),
                 set("OMPI_MCA_pml", "tagwire"),

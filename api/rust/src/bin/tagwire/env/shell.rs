@@ -38,8 +38,9 @@ pub fn modulefile(settings: &[Setting]) -> String {
             None => format!("setenv {name} {}\n", tcl(value)),
             Some(list) => {
                 let separator = tcl(&list.separator.to_string());
-                let line = |value| format!("prepend-path -d {separator} {name} {}\n", tcl(value));
-                let values = [list.default, value].into_iter();
+                let line =
+                    |value: &String| format!("prepend-path -d {separator} {name} {}\n", tcl(value));
+                let values = [&list.default, value].into_iter();
                 values.filter(|value| !value.is_empty()).map(line).collect()
             }
         };

@@ -54,16 +54,16 @@ pub fn apply(settings: &[Setting], original: &Variables, taking_back: Changes) -
     let (mut made, mut record) = (Changes::new(), Record::new());
     for setting in settings {
         let before = original.get(setting.name);
-        let value = match setting.list {
+        let value = match &setting.list {
             None => setting.value.clone(),
             Some(list) => {
-                let theirs = before.map_or(list.default, String::as_str);
+                let theirs = before.unwrap_or(&list.default);
                 let theirs = (theirs.split(list.separator))
                     .filter(|item| !has(&setting.value, list.separator, item));
                 join([&*setting.value].into_iter().chain(theirs), list.separator)
             }
         };
-        let separator = setting.list.map(|list| list.separator);
+        let separator = setting.list.as_ref().map(|list| list.separator);
         let entry = (before.cloned(), value.clone(), separator);
         record.insert(setting.name.into(), entry);
         made.push((setting.name.into(), Some(value)));

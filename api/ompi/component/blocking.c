@@ -1,0 +1,118 @@
+/* The calls that need no request: blocking sends and receives, and buffered sends. */
+#include "pml.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+/* A transfer on the stack of the call that waits for it. */
+struct awaited {
+    struct transfer transfer;
+    ompi_status_public_t *status;
+    int error;
+    atomic_bool has_ended;
+};
+
+static void end_awaited(struct transfer *transfer, struct status status, int outcome)
+{
+    struct awaited *awaited = (struct awaited *) transfer;
+    if (awaited->status != MPI_STATUS_IGNORE) fill_status(awaited->status, status, outcome);
+    awaited->error = error_of(outcome);
+    atomic_store_explicit(&awaited->has_ended, true, memory_order_release);
+}
+
+static inline int prepare(struct awaited *awaited, const void *buffer, size_t count,
+                          ompi_datatype_t *type, bool for_send, ompi_status_public_t *status)
+{
+    awaited->transfer.on_end = end_awaited;
+    awaited->status = status;
+    atomic_init(&awaited->has_ended, false);
+    return describe_bytes(&awaited->transfer, buffer, count, type, for_send);
+}
+
+/* Waits for the transfer, unless `error` says that it never started. */
+static inline int finish(struct awaited *awaited, int error)
+{
+    if (OPAL_LIKELY(!error)) {
+        if (!atomic_load_explicit(&awaited->has_ended, memory_order_acquire))
+            tagwire_pml_wait(&awaited->has_ended);
+        error = awaited->error;
+    }
+    forget_bytes(&awaited->transfer);
+    return error;
+}
+
+/* Nobody is left to hear of a failure, but its cause has been printed. */
+static void end_buffered(struct transfer *copy, struct status status, int outcome)
+{
+    mca_pml_base_bsend_request_free(copy->start);
+    free(copy);
+}
+
+/* Sends a copy in the buffer that the program has attached. */
+int send_buffered(struct route to, int tag, int rank, const struct transfer *original)
+{
+    size_t len = original->len;
+    struct transfer *copy = malloc(sizeof *copy);
+    if (!copy) return MPI_ERR_NO_MEM;
+    /* A failed attempt makes progress, which may free room. */
+    void *start = mca_pml_base_bsend_request_alloc_buf(len ? len : 1);
+    if (!start) start = mca_pml_base_bsend_request_alloc_buf(len ? len : 1);
+    if (!start) {
+        free(copy);
+        return MPI_ERR_BUFFER;
+    }
+    if (original->convertor)
+        tagwire_ompi_pack(original->convertor, start, len);
+    else if (len)
+        memcpy(start, original->start, len);
+    *copy = (struct transfer) {.start = start, .len = len, .on_end = end_buffered};
+    int error = tagwire_pml_send(to, tag, rank, copy, false);
+    if (error) end_buffered(copy, (struct status) {0}, error);
+    return error;
+}
+
+static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t count,
+                                                   ompi_datatype_t *type, int rank, int tag,
+                                                   send_mode_t mode, ompi_communicator_t *comm)
+{
+    struct route to;
+    int error = route_to(comm, rank, &to);
+    if (error) return error;
+    struct awaited send;
+    error = prepare(&send, buffer, count, type, true, MPI_STATUS_IGNORE);
+    if (error) return error;
+    if (mode == MCA_PML_BASE_SEND_BUFFERED) {
+        error = send_buffered(to, tag, comm->c_my_rank, &send.transfer);
+        forget_bytes(&send.transfer);
+        return error;
+    }
+    bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    return finish(&send, tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous));
+}
+
+int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             send_mode_t mode, ompi_communicator_t *comm)
+{
+    int outcome = send_short(buffer, count, type, rank, tag, mode, comm);
+    if (OPAL_LIKELY(outcome != TAGWIRE_NOT_YET)) return outcome;
+    return send_and_wait(buffer, count, type, rank, tag, mode, comm);
+}
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    struct route from;
+    struct awaited receive;
+    int error = route_from(comm, rank, &from);
+    if (!error) error = prepare(&receive, buffer, count, type, false, status);
+    if (error) return error;
+    return finish(&receive, tagwire_pml_receive_awaited(from, tag, &receive.transfer));
+}
+
+int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+              ompi_status_public_t *status)
+{
+    struct awaited receive;
+    int error = prepare(&receive, buffer, count, type, false, status);
+    if (error) return error;
+    return finish(&receive, receive_message(message, &receive.transfer));
+}

@@ -1,0 +1,158 @@
+/* What the component's files share. They read Open MPI's objects, and leave the rest to Rust. */
+#pragma once
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/pml/pml.h"
+#include "ompi/message/message.h"
+#include "opal/datatype/opal_convertor.h"
+
+#include "rust.h"
+
+#pragma GCC visibility push(hidden)
+
+/* Sessions need a way to ask for the number that another rank gives a communicator. */
+#define HAS_SESSIONS (OMPI_MAJOR_VERSION >= 5 && OMPI_RELEASE_VERSION >= 7)
+
+typedef mca_pml_base_send_mode_t send_mode_t;
+
+/* component.c */
+
+int fetch_address(ompi_proc_t *, uint8_t **address, size_t *len);
+
+/* routes.c */
+
+/* A communicator has a table of these, one for each rank, filled in on first use. */
+struct known_route {
+    struct route route;
+    atomic_bool is_known;
+};
+
+int add_comm(ompi_communicator_t *);
+int del_comm(ompi_communicator_t *);
+int learn_route(ompi_communicator_t *, int rank);
+
+static inline struct known_route *known_route(ompi_communicator_t *comm, int rank)
+{
+    return (struct known_route *) comm->c_pml_comm + rank;
+}
+
+static inline bool has_route(ompi_communicator_t *comm, int rank)
+{
+    return atomic_load_explicit(&known_route(comm, rank)->is_known, memory_order_acquire);
+}
+
+static inline uint32_t own_number(const ompi_communicator_t *comm)
+{
+#if OMPI_MAJOR_VERSION >= 5
+    return comm->c_index;
+#else
+    return comm->c_contextid;
+#endif
+}
+
+static inline int route_to(ompi_communicator_t *comm, int rank, struct route *route)
+{
+    int error = OPAL_LIKELY(has_route(comm, rank)) ? MPI_SUCCESS : learn_route(comm, rank);
+    *route = known_route(comm, rank)->route;
+    return error;
+}
+
+static inline int route_from(ompi_communicator_t *comm, int rank, struct route *route)
+{
+    route->peer = TAGWIRE_ANY_PEER;
+    int error = rank == MPI_ANY_SOURCE ? MPI_SUCCESS : route_to(comm, rank, route);
+    route->communicator = own_number(comm);
+    return error;
+}
+
+/* datatypes.c */
+
+opal_convertor_t *new_convertor(void *buffer, size_t count, ompi_datatype_t *, bool for_send);
+void free_convertor(opal_convertor_t *);
+void rewind_convertor(opal_convertor_t *);
+
+static inline bool is_contiguous(const ompi_datatype_t *type, size_t count)
+{
+    uint16_t flags = type->super.flags;
+    if (OPAL_LIKELY(flags & OPAL_DATATYPE_FLAG_NO_GAPS)) return true;
+    return (count == 1 && (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS)) || count * type->super.size == 0;
+}
+
+/* Tells a transfer where its bytes are. `forget_bytes` follows, even if this fails. */
+static inline int describe_bytes(struct transfer *transfer, const void *buffer, size_t count,
+                                 ompi_datatype_t *type, bool for_send)
+{
+    transfer->start = (char *) buffer + type->super.true_lb;
+    transfer->len = count * type->super.size;
+    transfer->convertor = NULL;
+    if (OPAL_LIKELY(is_contiguous(type, count))) return MPI_SUCCESS;
+    transfer->convertor = new_convertor((void *) buffer, count, type, for_send);
+    return transfer->convertor ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+}
+
+static inline void forget_bytes(struct transfer *transfer)
+{
+    if (OPAL_UNLIKELY(transfer->convertor != NULL)) free_convertor(transfer->convertor);
+}
+
+/* Sends a short message within the call if it can, and else gives TAGWIRE_NOT_YET. */
+static inline int send_short(const void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                             int tag, send_mode_t mode, ompi_communicator_t *comm)
+{
+    size_t len = count * type->super.size;
+    if (OPAL_UNLIKELY(len > TAGWIRE_SHORT_LEN || mode == MCA_PML_BASE_SEND_SYNCHRONOUS ||
+                      !is_contiguous(type, count) || !has_route(comm, rank)))
+        return TAGWIRE_NOT_YET;
+    return tagwire_pml_send_short(known_route(comm, rank)->route, tag, comm->c_my_rank,
+                                  (const char *) buffer + type->super.true_lb, len);
+}
+
+/* Fills in all but the error, which MPI sets only in calls on several requests. */
+static inline void fill_status(ompi_status_public_t *to, struct status from, int outcome)
+{
+    to->MPI_SOURCE = from.source;
+    to->MPI_TAG = from.tag;
+    to->_ucount = from.len;
+    to->_cancelled = outcome == TAGWIRE_CANCELLED;
+}
+
+static inline int error_of(int outcome)
+{
+    if (OPAL_LIKELY(outcome >= 0)) return outcome;
+    return outcome == TAGWIRE_TRUNCATED ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
+/* blocking.c */
+
+int send_buffered(struct route, int tag, int rank, const struct transfer *);
+int pml_send(const void *, size_t, ompi_datatype_t *, int, int, send_mode_t, ompi_communicator_t *);
+int pml_recv(void *, size_t, ompi_datatype_t *, int, int, ompi_communicator_t *,
+             ompi_status_public_t *);
+int pml_mrecv(void *, size_t, ompi_datatype_t *, ompi_message_t **, ompi_status_public_t *);
+
+/* requests.c */
+
+int open_requests(void);
+int close_requests(void);
+int pml_start(size_t, ompi_request_t **);
+int pml_isend(const void *, size_t, ompi_datatype_t *, int, int, send_mode_t, ompi_communicator_t *,
+              ompi_request_t **);
+int pml_isend_init(const void *, size_t, ompi_datatype_t *, int, int, send_mode_t,
+                   ompi_communicator_t *, ompi_request_t **);
+int pml_irecv(void *, size_t, ompi_datatype_t *, int, int, ompi_communicator_t *, ompi_request_t **);
+int pml_irecv_init(void *, size_t, ompi_datatype_t *, int, int, ompi_communicator_t *,
+                   ompi_request_t **);
+int pml_imrecv(void *, size_t, ompi_datatype_t *, ompi_message_t **, ompi_request_t **);
+
+/* probes.c */
+
+int pml_iprobe(int, int, ompi_communicator_t *, int *, ompi_status_public_t *);
+int pml_probe(int, int, ompi_communicator_t *, ompi_status_public_t *);
+int pml_improbe(int, int, ompi_communicator_t *, int *, ompi_message_t **, ompi_status_public_t *);
+int pml_mprobe(int, int, ompi_communicator_t *, ompi_message_t **, ompi_status_public_t *);
+int receive_message(ompi_message_t **, struct transfer *);
+
+#pragma GCC visibility pop

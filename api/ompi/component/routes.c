@@ -1,0 +1,58 @@
+/* From a communicator and a rank to a peer. */
+#include "pml.h"
+
+#include "ompi/proc/proc.h"
+
+int add_comm(ompi_communicator_t *comm)
+{
+    /* The remote group of an intracommunicator is its own. */
+    comm->c_pml_comm = calloc(ompi_group_size(comm->c_remote_group), sizeof(struct known_route));
+    return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+int del_comm(ompi_communicator_t *comm)
+{
+    free(comm->c_pml_comm);
+    comm->c_pml_comm = NULL;
+    return OMPI_SUCCESS;
+}
+
+static int fail_for(ompi_proc_t *process, const char *cause)
+{
+    char text[MPI_MAX_ERROR_STRING];
+    snprintf(text, sizeof text, "process %s %s", OMPI_NAME_PRINT(&process->super.proc_name), cause);
+    return tagwire_pml_fail(text);
+}
+
+static int peer_of(ompi_proc_t *process, uint32_t *peer)
+{
+    opal_process_name_t name = process->super.proc_name;
+    uint64_t key = (uint64_t) name.jobid << 32 | name.vpid;
+    if (tagwire_pml_find_peer(key, peer)) return MPI_SUCCESS;
+
+    if (process->super.proc_arch != ompi_proc_local()->super.proc_arch)
+        return fail_for(process, "has another architecture, and the PML converts no data");
+    uint8_t *address;
+    size_t len;
+    if (fetch_address(process, &address, &len) != OMPI_SUCCESS)
+        return fail_for(process, "has published no address: does it run with OMPI_MCA_pml=tagwire?");
+    int error = tagwire_pml_add_peer(key, address, len, peer);
+    free(address);
+    return error;
+}
+
+/* Threads that race here store the same route. */
+int learn_route(ompi_communicator_t *comm, int rank)
+{
+    ompi_proc_t *process = ompi_comm_peer_lookup(comm, rank);
+    struct route route = {.communicator = own_number(comm)};
+#if HAS_SESSIONS
+    if (ompi_comm_get_remote_cid(comm, rank, &route.communicator) != OMPI_SUCCESS)
+        return fail_for(process, "has published no number for the communicator");
+#endif
+    int error = peer_of(process, &route.peer);
+    if (error) return error;
+    known_route(comm, rank)->route = route;
+    atomic_store_explicit(&known_route(comm, rank)->is_known, true, memory_order_release);
+    return MPI_SUCCESS;
+}

@@ -1,0 +1,138 @@
+//! Receives, probes and cancels.
+
+use std::ffi::c_int;
+
+use tagwire::Result;
+use tagwire::raw::{ClaimId, Engine, OpId, Post, Span};
+
+use crate::abi::{DONE, NOT_YET, Outcome, Route, Status};
+use crate::envelope::{self, Announced};
+use crate::pml::host;
+use crate::stream::Stream;
+use crate::transfer::{Ended, Staging, Transfer};
+use crate::{failure, progress};
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
+    receive(transfer, |engine, bytes, post| {
+        // SAFETY: the transfer and its staging stay until the completion is read.
+        unsafe {
+            engine.recv(
+                from.source(),
+                envelope::filter(from, tag),
+                bytes.into(),
+                post,
+            )
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_receive_claimed(claim: u64, transfer: Transfer) -> Outcome {
+    receive(transfer, |engine, bytes, post| {
+        // SAFETY: as above.
+        unsafe { engine.recv_claimed(ClaimId(claim), bytes.into(), post) }
+    })
+}
+
+#[inline(always)]
+fn receive(
+    transfer: Transfer,
+    post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>,
+) -> Outcome {
+    let Some(bytes) = transfer.contiguous() else {
+        return receive_staged(transfer, post);
+    };
+    let post = |engine: &mut Engine, how| post(engine, bytes, how).map(Some);
+    let started = host().lock().start(transfer, None, post);
+    failure::outcome(started)
+}
+
+/// The sender may not stream, so the staging has room for the whole message.
+#[inline(never)]
+fn receive_staged(
+    transfer: Transfer,
+    post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>,
+) -> Outcome {
+    failure::outcome(Staging::new(transfer.len()).and_then(|mut staging| {
+        let bytes = staging.span().take(transfer.len());
+        let post = |engine: &mut Engine, how| post(engine, bytes, how).map(Some);
+        host().lock().start(transfer, Some(staging), post)
+    }))
+}
+
+/// A receive that the caller will wait for. It ends within the call if its message is here.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
+    let (Some(source), Some(bytes)) = (from.source(), transfer.contiguous()) else {
+        return tagwire_pml_receive(from, tag, transfer);
+    };
+    let filter = envelope::filter(from, tag);
+    // SAFETY: the program's buffer.
+    let found = unsafe { host().lock().engine.recv_at_once(source, filter, bytes) };
+    let Some(message) = found else {
+        return tagwire_pml_receive(from, tag, transfer);
+    };
+    match Announced::by(message.tag, message.data) {
+        None => {
+            let status = envelope::status(message.tag, message.data, message.len as usize);
+            transfer.end(status, DONE);
+        }
+        Some(stream) => {
+            let (status, staging) = (
+                envelope::status(message.tag, message.data, 0),
+                Staging::default(),
+            );
+            let ended = Stream::receive(
+                &mut host().lock(),
+                source,
+                stream,
+                status,
+                transfer,
+                staging,
+            );
+            ended.into_iter().for_each(Ended::report);
+        }
+    }
+    DONE
+}
+
+/// Looks for a message, and claims it if `claim` is given. It makes no progress.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_probe(
+    from: Route,
+    tag: c_int,
+    status: &mut Status,
+    claim: Option<&mut u64>,
+) -> Outcome {
+    let (source, filter) = (from.source(), envelope::filter(from, tag));
+    let found = match claim {
+        None => host().lock().engine.probe(source, filter),
+        Some(claim) => (host().lock().engine.claim(source, filter)).map(|found| {
+            let (id, message) = found?;
+            *claim = id.0;
+            Some(message)
+        }),
+    };
+    match found {
+        Ok(Some(message)) => {
+            let stream = Announced::by(message.tag, message.data);
+            let len = stream.map_or(message.len as usize, |stream| stream.len);
+            *status = envelope::status(message.tag, message.data, len);
+            DONE
+        }
+        Ok(None) => NOT_YET,
+        Err(error) => failure::code(&error),
+    }
+}
+
+/// Ends a transfer that has not matched or begun to leave. Any other goes on.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_cancel(transfer: Transfer) {
+    let mut pml = host().lock();
+    let is_cancelled = transfer.operation().is_some_and(|id| pml.engine.cancel(id));
+    drop(pml);
+    if is_cancelled {
+        progress::tagwire_pml_progress();
+    }
+}

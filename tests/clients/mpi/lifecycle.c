@@ -1,0 +1,80 @@
+/* Jobs that join, part and fail. The cases need set-ups of their own, so each is run by name. */
+#include "harness.h"
+
+enum { LAST_WORDS = 20000 };
+static char *program;
+
+/* The child has called MPI_Finalize long before the parent receives what it sent. */
+static int child(MPI_Comm parent)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm joined;
+    int sum;
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, parent);
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &joined);
+    MPI_Allreduce(&(int) {100}, &sum, 1, MPI_INT, MPI_SUM, joined);
+    CHECK(sum == 1);
+    MPI_Comm_disconnect(&joined);
+    for (int i = 0; i < LAST_WORDS; i++) MPI_Send(&i, 1, MPI_INT, 0, 0, parent);
+    MPI_Comm_free(&parent);
+    return MPI_Finalize();
+}
+
+static void a_child_connects_and_its_last_words_arrive(void)
+{
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm children, joined;
+    int sum;
+    MPI_Comm_spawn(program, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, WORLD, &children, MPI_ERRCODES_IGNORE);
+    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, rank == 0 ? MPI_ROOT : MPI_PROC_NULL, children);
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &joined);
+    MPI_Allreduce(&(int) {rank == 0}, &sum, 1, MPI_INT, MPI_SUM, joined);
+    CHECK(sum == 100);
+    MPI_Comm_disconnect(&joined);
+    if (rank == 0) sleep(1);
+    for (int i = 0, word; rank == 0 && i < LAST_WORDS; i++) {
+        MPI_Recv(&word, 1, MPI_INT, 0, 0, children, MPI_STATUS_IGNORE);
+        CHECK(word == i);
+    }
+    MPI_Comm_free(&children);
+}
+
+/* The sender's first calls are these, and it makes no other until the receiver has made a file. */
+static void sends_arrive_while_their_sender_computes(void)
+{
+    for (int i = 0, word; i < LAST_WORDS; i++) {
+        if (is_sender) MPI_Send(&i, 1, MPI_INT, partner, 0, WORLD);
+        else MPI_Recv(&word, 1, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(is_sender || word == i);
+    }
+    if (!is_sender) fclose(fopen("arrived", "w"));
+    while (access("arrived", F_OK)) usleep(10000);
+}
+
+/* The ranks have no device in common. */
+static void an_error_names_its_cause(void)
+{
+    char text[MPI_MAX_ERROR_STRING];
+    int len;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    int error = MPI_Ssend(&rank, 1, MPI_INT, partner, 0, WORLD);
+    MPI_Error_string(error, text, &len);
+    printf("%s\n", text);
+    CHECK(class_of(error) == MPI_ERR_OTHER && strstr(text, "tagwire: no route"));
+    exit(MPI_Finalize());
+}
+
+int main(int argc, char **argv)
+{
+    const struct test_case cases[] = {
+        CASE(a_child_connects_and_its_last_words_arrive),
+        CASE(sends_arrive_while_their_sender_computes),
+        CASE(an_error_names_its_cause),
+    };
+    MPI_Comm parent;
+    program = argv[0];
+    start(MPI_THREAD_SINGLE);
+    MPI_Comm_get_parent(&parent);
+    return parent != MPI_COMM_NULL ? child(parent) : run_cases(cases, COUNT(cases), argv + 1);
+}
