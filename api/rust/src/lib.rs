@@ -38,7 +38,10 @@ pub use tagwire_core::{
     Remote, Reply, Request, Result, Rights, Scoped, Source, Status, Tag, Target, Vectored,
     settings,
 };
+pub use tagwire_core::raw::Inject;
 pub use vector::AddressVector;
+/// The version of zerocopy whose traits a buffer must have.
+pub use zerocopy;
 
 /// One party to a job, on this host's devices. See [`tagwire_core::Endpoint`] for its methods.
 pub type Endpoint = tagwire_core::Endpoint<system::Primary>;

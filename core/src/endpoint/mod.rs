@@ -1,11 +1,14 @@
 //! The safe API. It is sound whatever is forgotten or unwinds: a nonblocking operation owns its
-//! buffer, and a borrowed one is lent only inside a blocking call or a scope.
+//! buffer, and a borrowed one is lent only inside a blocking call or a scope. Where a panic could
+//! not take a borrowed buffer back, it aborts.
 //!
 //! Its calls are forced inline only in release builds. Each expands to a whole fast path, which
 //! can more than double the time to compile a program that makes many.
 
 mod buffer;
+mod contexts;
 mod handlers;
+mod lent;
 mod multi;
 mod notify;
 mod one_sided;
@@ -17,8 +20,8 @@ mod queue;
 mod request;
 mod scope;
 
+use core::fmt;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -38,6 +41,7 @@ use crate::slab::Slab;
 use crate::{
     Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
 };
+use lent::{Lent, without_unwinding};
 use op::{Handles, Plan, Started};
 
 /// One party to a job. One thread owns it, and it takes no lock.
@@ -47,8 +51,8 @@ use op::{Handles, Plan, Started};
 pub struct Endpoint<F: Device> {
     // First, so that the devices let go of every buffer before the orphans are freed.
     engine: Engine<F>,
-    orphans: orphans::Orphanage,
-    handlers: Vec<(u32, handlers::Handler)>,
+    orphans: orphans::Orphans,
+    handlers: handlers::Handlers,
     /// [`Flags::MORE`] inside a batch.
     batching: Flags,
     /// Counts blocking receives. Each time that it wraps, one makes progress in any case.
@@ -64,8 +68,8 @@ impl<F: Device> Endpoint<F> {
     pub fn new(config: &Config, platform: Arc<dyn Platform>, devices: Devices<F>) -> Result<Self> {
         Ok(Self {
             engine: Engine::new(config, platform, devices)?,
-            orphans: orphans::Orphanage::new()?,
-            handlers: Vec::new(),
+            orphans: orphans::Orphans::new()?,
+            handlers: handlers::Handlers::default(),
             batching: Flags::empty(),
             receives: 0,
             scoped: Slab::default(),
@@ -73,8 +77,8 @@ impl<F: Device> Endpoint<F> {
         })
     }
 
-    /// Sends a message, and waits until `value` is free. On a lossless device, the message then
-    /// arrives whatever this endpoint does next.
+    /// Sends a message, and waits until `value` is free. The message then reaches its peer if that
+    /// lives, however late, even if this endpoint is closed or dropped.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
@@ -120,10 +124,19 @@ impl<F: Device> Endpoint<F> {
         envelope: impl Into<Envelope>,
         value: &T,
     ) -> Result<bool> {
-        Ok(self
-            .engine
-            .inject(peer, envelope.into(), value.as_bytes())?
-            == Inject::Sent)
+        Ok(self.try_inject(peer, envelope, value)? == Inject::Sent)
+    }
+
+    /// Like [`inject`](Self::inject), and says why nothing was sent. Trying again ends a
+    /// [`Inject::Busy`], but a [`Inject::NoCredit`] may last until the peer receives.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn try_inject<T: IntoBytes + Immutable + ?Sized>(
+        &mut self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        value: &T,
+    ) -> Result<Inject> {
+        self.engine.inject(peer, envelope.into(), value.as_bytes())
     }
 
     /// Runs any operation to its end.
@@ -142,7 +155,7 @@ impl<F: Device> Endpoint<F> {
     fn run_until<B>(
         &mut self,
         Op {
-            mut buffer,
+            buffer,
             plan,
             handles,
         }: Op<B>,
@@ -151,8 +164,11 @@ impl<F: Device> Endpoint<F> {
         if plan.is_receive() {
             self.share_time();
         }
-        // SAFETY: the guard sees to it that the operation ends before the buffer goes.
-        let op = match unsafe { self.post(plan, handles, &mut buffer, Post::default())? } {
+        let mut buffer = Lent::new(buffer);
+        // SAFETY: the post cannot unwind, and from then on `guard` ends the operation before the
+        // buffer goes.
+        let post = || unsafe { self.post(plan, handles, buffer.get_mut(), Post::default()) };
+        let op = match without_unwinding(post)? {
             Started::Ended(status) => return Ok(status),
             Started::Pending(op) => op,
         };
@@ -188,19 +204,18 @@ impl<F: Device> Endpoint<F> {
     #[inline]
     pub fn batch<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
         let outer = core::mem::replace(&mut self.batching, Flags::MORE);
-        let value = body(self);
-        self.batching = outer;
-        if outer.is_empty() {
-            self.engine.end_batch();
-        }
-        value
+        let batch = Batch {
+            endpoint: self,
+            outer,
+        };
+        body(batch.endpoint)
     }
 
     /// Moves every operation along and runs handlers, without waiting. Returns whether there was
     /// anything to do.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.orphans.tend(&mut self.engine);
+        self.orphans.reap(&mut self.engine);
         let worked = self.engine.progress();
         worked | (!self.handlers.is_empty() && self.run_handlers())
     }
@@ -235,13 +250,14 @@ impl<F: Device> Endpoint<F> {
             .map_or(Duration::ZERO, |until| until - self.engine.platform().now())
     }
 
-    /// Closes gracefully, within `TAGWIRE_CLOSE_TIMEOUT` or 1 s per 100 peers, whichever is more.
-    /// Pending sends finish first; it is an error if the time ran out on them.
+    /// Closes gracefully. Pending sends get `TAGWIRE_CLOSE_TIMEOUT` or 1 s per 100 peers, whichever
+    /// is more, and it is an error if that runs out on them. Sends that have ended are waited for
+    /// until their peers have them or are lost, unless that setting is given.
     pub fn close(mut self) -> Result<()> {
         self.engine.close(None)
     }
 
-    /// Like [`close`](Self::close), with `timeout` in place of the setting.
+    /// Like [`close`](Self::close), and `timeout` limits both waits.
     pub fn close_within(mut self, timeout: Duration) -> Result<()> {
         self.engine.close(Some(timeout))
     }
@@ -271,8 +287,8 @@ impl<F: Device> Endpoint<F> {
         buffer: &mut B,
         post: Post,
     ) -> Result<Started> {
-        if let Some(Claim { tie: Some(tie), .. }) = &handles.claim {
-            self.orphans.check(tie)?;
+        if let Some(Claim { owner: Some(owner), .. }) = &handles.claim {
+            self.orphans.check(owner)?;
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -286,6 +302,20 @@ impl<F: Device> Endpoint<F> {
                 },
             )
         }
+    }
+
+    /// Repeats a copying post for as long as the send budget is spent, with progress in between.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn post_within_budget(
+        &mut self,
+        mut post: impl FnMut(&mut Engine<F>) -> Result<Option<OpId>>,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        self.progress_until(Instant::NEVER, |endpoint| {
+            outcome = post(&mut endpoint.engine).map(drop);
+            !is_busy(&outcome)
+        });
+        outcome
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -338,10 +368,31 @@ impl<F: Device> Endpoint<F> {
     }
 }
 
+#[inline(always)]
+fn is_busy<T>(outcome: &Result<T>) -> bool {
+    matches!(outcome, Err(error) if error.kind() == ErrorKind::Busy)
+}
+
 impl<F: Device> Drop for Endpoint<F> {
     fn drop(&mut self) {
         if let Err(error) = self.engine.close(None) {
             log::warn!("{error}");
+        }
+    }
+}
+
+/// Ends a batch, even if its body panics.
+struct Batch<'a, F: Device> {
+    endpoint: &'a mut Endpoint<F>,
+    outer: Flags,
+}
+
+impl<F: Device> Drop for Batch<'_, F> {
+    #[inline]
+    fn drop(&mut self) {
+        self.endpoint.batching = self.outer;
+        if self.outer.is_empty() {
+            self.endpoint.engine.end_batch();
         }
     }
 }
@@ -354,6 +405,13 @@ struct Unfinished<'a, F: Device> {
 
 impl<F: Device> Drop for Unfinished<'_, F> {
     fn drop(&mut self) {
-        self.endpoint.engine.give_up(|| [self.op]);
+        without_unwinding(|| self.endpoint.engine.give_up(|| [self.op]));
+    }
+}
+
+/// Shows nothing of the address but its id, as the rest is secret.
+impl<F: Device> fmt::Debug for Endpoint<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("id", &format_args!("{:#x}", self.engine.address().id())).field("peers", &self.engine.peer_count()).finish_non_exhaustive()
     }
 }

@@ -1,8 +1,10 @@
 //! One buffer that receives many messages.
 
+use core::fmt;
 use alloc::vec::Vec;
 
-use super::orphans::{Remains, Tie};
+use super::lent::{Lent, without_unwinding};
+use super::orphans::{Resource, Owner};
 use super::{Endpoint, Failed};
 use crate::device::Device;
 use crate::engine::{OpId, Post, Queue};
@@ -16,7 +18,7 @@ pub struct MultiReceive {
     op: OpId,
     queue: Queue,
     released: bool,
-    tie: Tie,
+    owner: Owner,
 }
 
 impl MultiReceive {
@@ -33,9 +35,9 @@ impl MultiReceive {
 
 impl Drop for MultiReceive {
     fn drop(&mut self) {
-        self.tie.abandon(
-            Remains::Queue(self.queue),
-            core::mem::take(&mut self.buffer),
+        self.owner.abandon(
+            Resource::Queue(self.queue),
+            Lent::new(core::mem::take(&mut self.buffer)),
         );
     }
 }
@@ -54,17 +56,17 @@ impl<F: Device> Endpoint<F> {
             start: buffer.as_mut_ptr(),
             len: buffer.len(),
         };
-        self.orphans.tend(&mut self.engine);
+        self.orphans.reap(&mut self.engine);
         let posted = self.engine.open_queue().and_then(|queue| {
             let post = Post {
                 queue,
                 ..Post::default()
             };
             // SAFETY: the handle keeps the buffer until it is released, or hands it on as an orphan.
-            let op = unsafe {
+            let op = without_unwinding(|| unsafe {
                 self.engine
                     .recv_many(source.into(), filter.into(), span, min_free, post)
-            };
+            });
             op.inspect_err(|_| self.engine.close_queue(queue))
                 .map(|op| (op, queue))
         });
@@ -74,7 +76,7 @@ impl<F: Device> Endpoint<F> {
                 op,
                 queue,
                 released: false,
-                tie: self.orphans.tie(),
+                owner: self.orphans.token(),
             }),
             Err(error) => Err(Failed {
                 error,
@@ -89,7 +91,7 @@ impl<F: Device> Endpoint<F> {
         &mut self,
         multi: &'a mut MultiReceive,
     ) -> Result<Option<(Status, &'a [u8])>> {
-        self.orphans.check(&multi.tie)?;
+        self.orphans.check(&multi.owner)?;
         let Some(completion) = self.engine.pop(multi.queue) else {
             return Ok(None);
         };
@@ -109,6 +111,12 @@ impl<F: Device> Endpoint<F> {
     /// Has the buffer take no more messages. It is released, with an error that says so, after
     /// those that it has. Returns false if it was used up already.
     pub fn cancel_many(&mut self, multi: &MultiReceive) -> bool {
-        self.orphans.check(&multi.tie).is_ok() && self.engine.cancel(multi.op)
+        self.orphans.check(&multi.owner).is_ok() && self.engine.cancel(multi.op)
+    }
+}
+
+impl fmt::Debug for MultiReceive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MultiReceive").field("released", &self.released).finish_non_exhaustive()
     }
 }

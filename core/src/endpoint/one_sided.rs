@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::lent::without_unwinding;
 use super::{Element, Endpoint, Failed, Op};
 use crate::atomic::Operation;
 use crate::device::Device;
@@ -70,7 +71,8 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Starts a put, copying the bytes if they cannot leave at once. Only the next
-    /// [`flush`](Self::flush) tells that they are there, or that the put failed.
+    /// [`flush`](Self::flush) tells that they are there, or that the put failed. It waits while
+    /// such copies fill `TAGWIRE_SEND_BUDGET`.
     #[inline]
     pub fn inject_put<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
@@ -83,12 +85,11 @@ impl<F: Device> Endpoint<F> {
             flags: self.batching | Flags::COPY | Flags::LOCAL,
             ..Post::default()
         };
-        // SAFETY: the put copies what it cannot pass on at once.
-        unsafe {
-            self.engine
-                .put(peer, at, Span::of(value.as_bytes()).into(), None, post)
-        }
-        .map(drop)
+        let bytes = Span::of(value.as_bytes());
+        self.post_within_budget(|engine| {
+            // SAFETY: the put copies what it cannot pass on at once, and cannot unwind before that.
+            without_unwinding(|| unsafe { engine.put(peer, at, bytes.into(), None, post) })
+        })
     }
 
     /// Reads from a peer's region.

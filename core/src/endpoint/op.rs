@@ -1,5 +1,7 @@
 //! A description of one operation, which can then be run in any manner.
 
+use core::fmt;
+
 use super::buffer::{Source, Target};
 use super::probe::Claim;
 use crate::atomic::{Datatype, Operation};
@@ -35,6 +37,7 @@ pub(super) struct Handles {
     pub claim: Option<Claim>,
 }
 
+#[derive(Debug)]
 pub(super) enum Action {
     Send(Peer, Envelope),
     Receive(Option<Peer>, Filter),
@@ -351,4 +354,10 @@ impl<B> Plan<B> {
 pub(super) enum Started {
     Ended(crate::Status),
     Pending(OpId),
+}
+
+impl<B> fmt::Debug for Op<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Op").field("action", &self.plan.action).field("flags", &self.plan.flags).finish_non_exhaustive()
+    }
 }

@@ -67,6 +67,12 @@ impl<F: Device> Endpoint<F> {
         self.engine.disconnect(peer);
     }
 
+    /// Forgets a peer. Receives from it are cancelled, and sends that have ended still reach it.
+    /// Its number may later name another peer, though not while a message or a result has it.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        self.engine.remove_peer(peer);
+    }
+
     /// Drains every link for a checkpoint, and holds all that is posted until
     /// [`resume`](Self::resume). Peers take part through their ordinary progress. After a timeout
     /// the pause is still under way: wait again, or resume.

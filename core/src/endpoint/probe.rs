@@ -1,7 +1,10 @@
 //! Looking at messages before receiving them.
 
+use core::fmt;
+
 use super::Endpoint;
-use super::orphans::{Remains, Tie};
+use super::lent::Lent;
+use super::orphans::{Resource, Owner};
 use crate::device::Device;
 use crate::engine::{Buffers, ClaimId, Engine, OpId, Post};
 use crate::{Filter, Peer, Result, Status};
@@ -12,7 +15,7 @@ pub struct Claim {
     id: ClaimId,
     status: Status,
     /// `None` once the message is received.
-    pub(super) tie: Option<Tie>,
+    pub(super) owner: Option<Owner>,
 }
 
 impl Claim {
@@ -30,14 +33,14 @@ impl Claim {
         post: Post,
     ) -> Result<OpId> {
         // SAFETY: the caller's promise.
-        unsafe { engine.recv_claimed(self.id, buffers, post) }.inspect(|_| self.tie = None)
+        unsafe { engine.recv_claimed(self.id, buffers, post) }.inspect(|_| self.owner = None)
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(tie) = &self.tie {
-            tie.abandon(Remains::Claim(self.id), ());
+        if let Some(owner) = &self.owner {
+            owner.abandon(Resource::Claim(self.id), Lent::new(()));
         }
     }
 }
@@ -65,7 +68,7 @@ impl<F: Device> Endpoint<F> {
         Ok(claimed.map(|(id, status)| Claim {
             id,
             status,
-            tie: Some(self.orphans.tie()),
+            owner: Some(self.orphans.token()),
         }))
     }
 
@@ -84,7 +87,7 @@ impl<F: Device> Endpoint<F> {
                 return Ok(Claim {
                     id,
                     status,
-                    tie: Some(self.orphans.tie()),
+                    owner: Some(self.orphans.token()),
                 });
             }
         }
@@ -93,6 +96,12 @@ impl<F: Device> Endpoint<F> {
     /// Drops a claimed message now. Its sender sees it as received.
     pub fn discard(&mut self, claim: Claim) {
         drop(claim);
-        self.orphans.tend(&mut self.engine);
+        self.orphans.reap(&mut self.engine);
+    }
+}
+
+impl fmt::Debug for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Claim").field("status", &self.status).finish_non_exhaustive()
     }
 }

@@ -1,9 +1,13 @@
 //! Completion queues that own the buffers of their operations.
 
-use core::mem::MaybeUninit;
+use core::fmt;
 
+use spin::Mutex;
+
+use super::contexts::Contexts;
+use super::lent::Lent;
 use super::op::Started;
-use super::orphans::{Remains, Tie};
+use super::orphans::{Resource, Owner};
 use super::{Endpoint, Failed, Op};
 use crate::device::Device;
 use crate::engine::{self, Flags, OpId, Post};
@@ -16,30 +20,16 @@ use crate::{Result, Status};
 pub struct Queue<B: Send + 'static> {
     queue: engine::Queue,
     submitted: Slab<Submitted<B>>,
-    tie: Tie,
+    /// Made by the first cancel, and dropped when most of it is out of date.
+    contexts: Mutex<Option<Contexts>>,
+    owner: Owner,
 }
 
 struct Submitted<B> {
     context: u64,
     quiet: bool,
     op: Option<OpId>,
-    /// Not a plain `B`, as moving a `Box` would claim that nothing else points into it.
-    buffer: MaybeUninit<B>,
-}
-
-impl<B> Drop for Submitted<B> {
-    fn drop(&mut self) {
-        // SAFETY: the buffer is there unless `into_buffer` took it, which skips this.
-        unsafe { self.buffer.assume_init_drop() }
-    }
-}
-
-impl<B> Submitted<B> {
-    fn into_buffer(self) -> B {
-        let this = core::mem::ManuallyDrop::new(self);
-        // SAFETY: the buffer is moved out once, and `this` is never dropped.
-        unsafe { this.buffer.assume_init_read() }
-    }
+    buffer: Lent<B>,
 }
 
 /// The end of a submitted operation.
@@ -64,13 +54,33 @@ impl<B: Send> Queue<B> {
     pub fn is_empty(&self) -> bool {
         self.submitted.is_empty()
     }
+
+    #[inline]
+    fn note_pending(&mut self, index: u32, op: OpId) {
+        let submitted = &mut self.submitted[index];
+        submitted.op = Some(op);
+        let (context, contexts) = (submitted.context, self.contexts.get_mut());
+        // Making it anew takes a step for each slot, which as many submissions have paid for.
+        let most = 2 * self.submitted.bound() as usize + 64;
+        contexts.take_if(|known| known.added() > most || known.add(context, op).is_err());
+    }
+
+    fn index_contexts(&self) -> Result<Contexts> {
+        let mut contexts = Contexts::default();
+        for (_, submitted) in self.submitted.iter() {
+            if let Some(op) = submitted.op {
+                contexts.add(submitted.context, op)?;
+            }
+        }
+        Ok(contexts)
+    }
 }
 
 impl<B: Send> Drop for Queue<B> {
     fn drop(&mut self) {
-        self.tie.abandon(
-            Remains::Queue(self.queue),
-            core::mem::take(&mut self.submitted),
+        self.owner.abandon(
+            Resource::Queue(self.queue),
+            Lent::new(core::mem::take(&mut self.submitted)),
         );
     }
 }
@@ -81,7 +91,8 @@ impl<F: Device> Endpoint<F> {
         Ok(Queue {
             queue: self.engine.open_queue()?,
             submitted: Slab::default(),
-            tie: self.orphans.tie(),
+            contexts: Mutex::new(None),
+            owner: self.orphans.token(),
         })
     }
 
@@ -93,7 +104,7 @@ impl<F: Device> Endpoint<F> {
         op: Op<B>,
     ) -> Result<(), Failed<B>> {
         let quiet = op.plan.flags.contains(Flags::QUIET);
-        if let Err(error) = self.orphans.check(&queue.tie).and_then(|()| {
+        if let Err(error) = self.orphans.check(&queue.owner).and_then(|()| {
             if quiet {
                 self.drop_quiet_successes(queue);
             }
@@ -108,7 +119,7 @@ impl<F: Device> Endpoint<F> {
             context,
             quiet,
             op: None,
-            buffer: MaybeUninit::new(op.buffer),
+            buffer: Lent::new(op.buffer),
         };
         let index = queue.submitted.insert(submitted).map_err(|error| Failed {
             error,
@@ -125,16 +136,16 @@ impl<F: Device> Endpoint<F> {
             self.post(
                 op.plan,
                 op.handles,
-                submitted.buffer.assume_init_mut(),
+                submitted.buffer.get_mut(),
                 post,
             )
         } {
-            Ok(Started::Pending(op)) => submitted.op = Some(op),
+            Ok(Started::Pending(op)) => queue.note_pending(index, op),
             Ok(Started::Ended(_)) => {}
             Err(error) => {
                 return Err(Failed {
                     error,
-                    buffer: queue.submitted.remove(index).map(Submitted::into_buffer),
+                    buffer: queue.submitted.remove(index).map(|it| it.buffer.into_inner()),
                 });
             }
         }
@@ -144,14 +155,14 @@ impl<F: Device> Endpoint<F> {
     /// Takes the oldest entry of a queue. It makes no progress: call it inside
     /// [`wait_until`](Self::wait_until), beside any other queues and counters of interest.
     pub fn next_entry<B: Send>(&mut self, queue: &mut Queue<B>) -> Result<Option<Entry<B>>> {
-        self.orphans.check(&queue.tie)?;
+        self.orphans.check(&queue.owner)?;
         self.drop_quiet_successes(queue);
         let entry = self.engine.pop(queue.queue).and_then(|completion| {
             let submitted = queue.submitted.remove(completion.context as u32)?;
             Some(Entry {
                 context: submitted.context,
                 result: self.result_of(&completion),
-                buffer: submitted.into_buffer(),
+                buffer: submitted.buffer.into_inner(),
             })
         });
         Ok(entry)
@@ -176,13 +187,17 @@ impl<F: Device> Endpoint<F> {
     /// Cancels the operations that were submitted with `context`, as [`cancel`](Self::cancel)
     /// does, and returns how many it was in time for.
     pub fn cancel_submitted<B: Send>(&mut self, queue: &Queue<B>, context: u64) -> Result<usize> {
-        self.orphans.check(&queue.tie)?;
-        let ops = queue
-            .submitted
-            .iter()
-            .filter(|(_, submitted)| submitted.context == context);
-        Ok(ops
-            .filter(|(_, submitted)| submitted.op.is_some_and(|op| self.engine.cancel(op)))
-            .count())
+        self.orphans.check(&queue.owner)?;
+        let known = queue.contexts.lock().take();
+        let mut contexts = known.map_or_else(|| queue.index_contexts(), Ok)?;
+        let cancelled = contexts.take(context).filter(|op| self.engine.cancel(*op)).count();
+        *queue.contexts.lock() = Some(contexts);
+        Ok(cancelled)
+    }
+}
+
+impl<B: Send> fmt::Debug for Queue<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("len", &self.len()).finish_non_exhaustive()
     }
 }

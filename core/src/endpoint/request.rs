@@ -1,11 +1,12 @@
 //! Nonblocking operations, which take their buffer and hand it back.
 
 use core::fmt;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::ManuallyDrop;
 use core::time::Duration;
 
+use super::lent::Lent;
 use super::op::Started;
-use super::orphans::{Remains, Tie};
+use super::orphans::{Resource, Owner};
 use super::{Endpoint, Op, Source, Target};
 use crate::device::Device;
 use crate::engine::{OpId, Post};
@@ -17,8 +18,7 @@ use crate::{Envelope, Error, Filter, Instant, Peer, Result, Status};
 /// the buffer is freed when the operation has ended. Forgetting it leaks the buffer.
 #[must_use = "only waiting for a request tells whether it succeeded"]
 pub struct Request<B: Send + 'static> {
-    /// Not a plain `B`, as moving a `Box` would claim that nothing else points into it.
-    buffer: MaybeUninit<B>,
+    buffer: ManuallyDrop<Lent<B>>,
     state: State,
 }
 
@@ -26,7 +26,7 @@ enum State {
     Ended(Status),
     Pending {
         op: OpId,
-        tie: Tie,
+        owner: Owner,
         is_receive: bool,
     },
 }
@@ -61,6 +61,7 @@ impl<B> core::error::Error for Failed<B> {}
 
 impl<B: Send + 'static> Request<B> {
     /// The engine's name for the operation, unless it ended as it started.
+    #[doc(hidden)]
     pub fn id(&self) -> Option<OpId> {
         match self.state {
             State::Pending { op, .. } => Some(op),
@@ -69,25 +70,25 @@ impl<B: Send + 'static> Request<B> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn into_parts(self) -> (MaybeUninit<B>, State) {
+    fn into_parts(self) -> (Lent<B>, State) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is moved out once, and `this` is never dropped.
-        unsafe { (core::ptr::read(&this.buffer), core::ptr::read(&this.state)) }
+        unsafe { (core::ptr::read(&*this.buffer), core::ptr::read(&this.state)) }
     }
 }
 
 impl<B: Send + 'static> Drop for Request<B> {
     fn drop(&mut self) {
         // SAFETY: the buffer is there until `into_parts`, which skips this.
-        let buffer = unsafe { self.buffer.assume_init_read() };
+        let buffer = unsafe { ManuallyDrop::take(&mut self.buffer) };
         if let State::Pending {
             op,
-            tie,
+            owner,
             is_receive,
         } = &self.state
         {
-            tie.abandon(
-                Remains::Op {
+            owner.abandon(
+                Resource::Op {
                     id: *op,
                     cancel: *is_receive,
                 },
@@ -101,28 +102,22 @@ impl<F: Device> Endpoint<F> {
     /// Starts an operation without waiting for it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Send + 'static>(&mut self, op: Op<B>) -> Result<Request<B>, Failed<B>> {
-        let (mut buffer, is_receive) = (MaybeUninit::new(op.buffer), op.plan.is_receive());
-        // SAFETY: the buffer was just put there. From here on the request owns it, and gives it up
-        // only after the operation has ended; if anything unwinds first, it is leaked.
-        let state = match unsafe {
-            self.post(
-                op.plan,
-                op.handles,
-                buffer.assume_init_mut(),
-                Post::default(),
-            )
-        } {
+        let is_receive = op.plan.is_receive();
+        let mut buffer = ManuallyDrop::new(Lent::new(op.buffer));
+        // SAFETY: the request owns the buffer, and gives it up only after the operation has ended.
+        // If anything unwinds first, it is leaked.
+        let posted = unsafe { self.post(op.plan, op.handles, buffer.get_mut(), Post::default()) };
+        let state = match posted {
             Ok(Started::Ended(status)) => State::Ended(status),
             Ok(Started::Pending(op)) => State::Pending {
                 op,
-                tie: self.orphans.tie(),
+                owner: self.orphans.token(),
                 is_receive,
             },
             Err(error) => {
                 return Err(Failed {
                     error,
-                    // SAFETY: nothing was started.
-                    buffer: Some(unsafe { buffer.assume_init() }),
+                    buffer: Some(ManuallyDrop::into_inner(buffer).into_inner()),
                 });
             }
         };
@@ -155,8 +150,8 @@ impl<F: Device> Endpoint<F> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_done<B: Send>(&self, request: &Request<B>) -> bool {
         match &request.state {
-            State::Pending { op, tie, .. } => {
-                self.orphans.check(tie).is_err() || !self.engine.is_pending(*op)
+            State::Pending { op, owner, .. } => {
+                self.orphans.check(owner).is_err() || !self.engine.is_pending(*op)
             }
             State::Ended(_) => true,
         }
@@ -180,20 +175,19 @@ impl<F: Device> Endpoint<F> {
     /// Waits for the operation to end, and hands back its buffer.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait<B: Send>(&mut self, request: Request<B>) -> Result<(Status, B), Failed<B>> {
-        if let State::Pending { op, tie, .. } = &request.state {
-            self.orphans.check(tie).map_err(|error| Failed {
+        if let State::Pending { op, owner, .. } = &request.state {
+            self.orphans.check(owner).map_err(|error| Failed {
                 error,
                 buffer: None,
             })?;
             self.await_end(*op, Instant::NEVER);
         }
         let (buffer, state) = request.into_parts();
-        // SAFETY: the operation has ended.
-        let buffer = unsafe { buffer.assume_init() };
+        let buffer = buffer.into_inner();
         match state {
             State::Ended(status) => Ok((status, buffer)),
-            State::Pending { op, tie, .. } => {
-                self.orphans.untie(tie);
+            State::Pending { op, owner, .. } => {
+                self.orphans.keep_token(owner);
                 match self.take_result(op) {
                     Ok(status) => Ok((status, buffer)),
                     Err(error) => Err(Failed {
@@ -209,6 +203,12 @@ impl<F: Device> Endpoint<F> {
     /// Waiting then gives [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) and the buffer.
     /// Returns false if it is too late.
     pub fn cancel<B: Send>(&mut self, request: &Request<B>) -> bool {
-        matches!(&request.state, State::Pending { op, tie, .. } if self.orphans.check(tie).is_ok() && self.engine.cancel(*op))
+        matches!(&request.state, State::Pending { op, owner, .. } if self.orphans.check(owner).is_ok() && self.engine.cancel(*op))
+    }
+}
+
+impl<B: Send> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("id", &self.id()).finish_non_exhaustive()
     }
 }

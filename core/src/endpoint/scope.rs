@@ -1,11 +1,12 @@
 //! Nonblocking operations on borrowed buffers.
 
+use core::fmt;
 use core::marker::PhantomData;
-use core::mem::MaybeUninit;
 use core::ops::Deref;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::lent::{Lent, without_unwinding};
 use super::op::Started;
 use super::{Borrowed, Endpoint, Op};
 use crate::device::Device;
@@ -14,6 +15,59 @@ use crate::slab::Slab;
 use crate::{Envelope, Filter, Instant, Peer, Result, Status};
 
 /// Starts operations on buffers that live for `'env`. None outlives [`Endpoint::scope`].
+///
+/// A buffer is declared before its scope, and read after it:
+///
+/// ```
+/// # use tagwire_core::{Endpoint, Result, device::Device};
+/// # fn example<F: Device>(endpoint: &mut Endpoint<F>) -> Result<()> {
+/// let mut value = 0u64;
+/// endpoint.scope(|scope| scope.recv(None, 1, &mut value).map(drop))?;
+/// assert_ne!(value, 0);
+/// Ok(())
+/// # }
+/// ```
+///
+/// It cannot be a local of the body, which ends before the scope waits:
+///
+/// ```compile_fail,E0597
+/// # use tagwire_core::{Endpoint, Result, device::Device};
+/// # fn example<F: Device>(endpoint: &mut Endpoint<F>) -> Result<()> {
+/// endpoint.scope(|scope| {
+///     let mut value = 0u64;
+///     scope.recv(None, 1, &mut value)?;
+///     Ok(())
+/// })
+/// # }
+/// ```
+///
+/// Forgetting the handle does not end the borrow:
+///
+/// ```compile_fail,E0506
+/// # use tagwire_core::{Endpoint, Result, device::Device};
+/// # fn example<F: Device>(endpoint: &mut Endpoint<F>) -> Result<()> {
+/// let mut value = 0u64;
+/// endpoint.scope(|scope| {
+///     core::mem::forget(scope.recv(None, 1, &mut value)?);
+///     value = 1;
+///     Ok(())
+/// })
+/// # }
+/// ```
+///
+/// A handle cannot leave its scope:
+///
+/// ```compile_fail,E0521
+/// # use tagwire_core::{Endpoint, Result, device::Device};
+/// # fn example<F: Device>(endpoint: &mut Endpoint<F>) -> Result<()> {
+/// let (mut value, mut escaped) = (0u64, None);
+/// let lent = &mut value;
+/// endpoint.scope(|scope| {
+///     escaped = Some(scope.recv(None, 1, lent)?);
+///     Ok(())
+/// })
+/// # }
+/// ```
 pub struct Scope<'scope, 'env, F: Device> {
     endpoint: &'scope mut Endpoint<F>,
     pending: Slab<OpId>,
@@ -29,16 +83,6 @@ pub struct Scoped<'scope, B> {
     buffer: Lent<B>,
     started: Result<Status, u32>,
     scope: Brand<'scope>,
-}
-
-/// Not a plain `B`, as moving a `&mut` would claim that nothing else points into it.
-struct Lent<B>(MaybeUninit<B>);
-
-impl<B> Drop for Lent<B> {
-    fn drop(&mut self) {
-        // SAFETY: it is there unless `wait` took it. A borrowed buffer frees none of its bytes.
-        unsafe { self.0.assume_init_drop() }
-    }
 }
 
 impl<F: Device> Endpoint<F> {
@@ -74,16 +118,13 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Borrowed + 'env>(&mut self, op: Op<B>) -> Result<Scoped<'scope, B>> {
         self.pending.reserve()?;
-        let mut buffer = Lent(MaybeUninit::new(op.buffer));
-        // SAFETY: the bytes are borrowed for `'env`, and the scope outlasts the operation.
-        let started = match unsafe {
-            self.endpoint.post(
-                op.plan,
-                op.handles,
-                buffer.0.assume_init_mut(),
-                Post::default(),
-            )?
-        } {
+        let mut buffer = Lent::new(op.buffer);
+        // SAFETY: the bytes are borrowed for `'env`. The post cannot unwind, and from then on the
+        // scope knows of the operation and outlasts it.
+        let post = || unsafe {
+            self.endpoint.post(op.plan, op.handles, buffer.get_mut(), Post::default())
+        };
+        let started = match without_unwinding(post)? {
             Started::Ended(status) => Ok(status),
             Started::Pending(op) => Err(self.pending.insert(op)?),
         };
@@ -125,9 +166,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
                 .finish(index)
                 .unwrap_or(Err(crate::ErrorKind::Invalid.into()))?,
         };
-        let buffer = core::mem::ManuallyDrop::new(op.buffer);
-        // SAFETY: the operation has ended, and the buffer is not dropped in its old place.
-        Ok((status, unsafe { buffer.0.assume_init_read() }))
+        Ok((status, op.buffer.into_inner()))
     }
 
     /// As [`Endpoint::progress`].
@@ -158,9 +197,20 @@ impl<F: Device> Drop for Scope<'_, '_, F> {
         if self.pending.is_empty() {
             self.endpoint.scoped = core::mem::take(&mut self.pending);
         } else {
-            self.endpoint
-                .engine
-                .give_up(|| self.pending.iter().map(|(_, op)| *op));
+            let ops = || self.pending.iter().map(|(_, op)| *op);
+            without_unwinding(|| self.endpoint.engine.give_up(ops));
         }
+    }
+}
+
+impl<F: Device> fmt::Debug for Scope<'_, '_, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("pending", &self.pending.len()).finish_non_exhaustive()
+    }
+}
+
+impl<B> fmt::Debug for Scoped<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scoped").finish_non_exhaustive()
     }
 }

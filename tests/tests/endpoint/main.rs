@@ -3,5 +3,7 @@
 mod completion;
 mod handles;
 mod limits;
+mod pressure;
 mod shared;
+mod soundness;
 mod windows;

@@ -163,3 +163,47 @@ fn a_progress_thread_serves_while_the_target_computes() {
         assert_eq!(tagwire::raw::affinity::allowed_cpus().unwrap(), cpus);
     });
 }
+
+#[test]
+fn the_first_poll_leaves_a_parking_executor_its_token() {
+    in_time(|| {
+        let shared = SharedEndpoint::new(loopback("self").open().unwrap()).unwrap();
+        let mut receive = pin!(shared.recv(None, 1, vec![0u8]));
+        thread::current().unpark();
+        let mut task = Context::from_waker(Waker::noop());
+        assert!(receive.as_mut().poll(&mut task).is_pending());
+        shared
+            .progress_in_background(ProgressThread::default())
+            .unwrap();
+        thread::park();
+    });
+}
+
+#[test]
+fn sleeping_threads_follow_a_restart() {
+    in_time(|| {
+        let options = loopback("tcp");
+        let [(a, to_b), (b, _)] = shared_pair("tcp");
+        a.progress_in_background(ProgressThread::default()).unwrap();
+        for round in 0..5u8 {
+            thread::scope(|threads| {
+                let b = &b;
+                let receive = |tag| threads.spawn(move || b.recv(None, tag, vec![0u8]).wait());
+                let sleepers = [1, 2, 3].map(receive);
+                thread::sleep(Duration::from_millis(20));
+                let address = b.with(|b| {
+                    b.pause(Duration::from_secs(60)).unwrap();
+                    b.restart(|| options.open_devices()).unwrap();
+                    b.resume();
+                    b.address()
+                });
+                assert_eq!(a.with(|a| a.add_peer(&address)), Ok(to_b));
+                thread::sleep(Duration::from_millis(20));
+                for (tag, sleeper) in (1..).zip(sleepers) {
+                    a.send(to_b, tag, vec![round]).wait().unwrap();
+                    assert_eq!(sleeper.join().unwrap().unwrap().1, [round]);
+                }
+            });
+        }
+    });
+}

@@ -86,6 +86,7 @@ impl Options {
 
     /// Derives the endpoint's id from its routes and a random number, for interfaces whose
     /// addresses are only 64 bits long.
+    #[doc(hidden)]
     pub fn choose_id(mut self, choose: fn(&Routes, u64) -> u64) -> Self {
         self.choose_id = Some(choose);
         self
@@ -103,6 +104,7 @@ impl Options {
     }
 
     /// Like [`open`](Self::open), but gives the bare engine, for bindings to other languages.
+    #[doc(hidden)]
     pub fn open_engine(&self) -> Result<raw::Engine> {
         let config = self.config()?;
         let (platform, devices) = open_parts(&config.settings)?;
@@ -121,6 +123,7 @@ impl Options {
     }
 
     /// Everything that these options choose, checked.
+    #[doc(hidden)]
     pub fn config(&self) -> Result<Config> {
         let known = catalog::settings();
         let unknown = |name: &str| {
