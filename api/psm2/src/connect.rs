@@ -56,17 +56,21 @@ impl Open {
 
 type Verdict = tagwire::Result<&'static Epaddr>;
 
-/// Connects to all of `ids` at once. One that has not answered in time has no verdict.
+/// Connects to all of `ids` at once. One that has not answered in time has no verdict. With no
+/// timeout, the first failure ends the wait.
 fn connect(endpoint: &Endpoint, ids: &[u64], timeout: i64) -> Outcome<Vec<Option<Verdict>>> {
     let dialed: Vec<_> = endpoint.with(|open| Ok(ids.iter().map(|id| open.dial(*id)).collect()))?;
     let mut verdicts = vec![None; ids.len()];
-    endpoint.wait(timeout_of(timeout), |open| {
+    let timeout = endpoint.timeouts.connect.or(timeout_of(timeout));
+    let timeout = timeout.filter(|timeout| !timeout.is_zero());
+    endpoint.wait(timeout, |open| {
         for (verdict, peer) in verdicts.iter_mut().zip(&dialed) {
             if verdict.is_none() {
                 *verdict = open.verdict(peer)?;
             }
         }
-        Ok(verdicts.iter().all(Option::is_some).then_some(()))
+        let gives_up = timeout.is_none() && verdicts.iter().flatten().any(Result::is_err);
+        Ok((gives_up || verdicts.iter().all(Option::is_some)).then_some(()))
     })?;
     Ok(verdicts)
 }
@@ -102,7 +106,7 @@ pub unsafe extern "C" fn psm2_ep_connect(
             let code = match verdict {
                 Some(Ok(address)) => {
                     address.disconnected.store(false, Relaxed);
-                    address.mourned.store(false, Relaxed);
+                    address.loss_reported.store(false, Relaxed);
                     // SAFETY: the caller's promise.
                     unsafe { addresses.add(at).write(Some(address)) };
                     PSM2_OK

@@ -1,33 +1,33 @@
-//! An endpoint, and how calls take turns at it.
+//! An endpoint, and how calls reach its engine.
 
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tagwire::raw::{Engine, Idle, Instant, Rest};
+use tagwire::raw::host::{Driven, Hosted, Wait, Waited, Wakeup};
+use tagwire::raw::{Engine, Policy};
 
 use crate::abi::*;
 use crate::active::Active;
-use crate::epaddr::Peers;
+use crate::epaddr::{Peers, Way};
 use crate::error::{Failure, GLOBAL_HANDLER, Outcome, call, given};
-use crate::library::help_endpoints;
-use crate::lock::Lock;
+use crate::library::{has_several_endpoints, library};
 use crate::mq::Requests;
-use crate::settings::Choices;
-
-/// Neither another thread's progress nor a call to another endpoint wakes a sleeper.
-const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+use crate::settings::{Choices, Timeouts};
 
 /// What `psm2_ep_t` and `psm2_mq_t` point to.
 pub struct Endpoint {
-    open: Lock<Option<Box<Open>>>,
-    /// Set by each progress, and cleared by each offer of help.
-    polled: AtomicBool,
+    pub(crate) host: Hosted<Slot>,
+    /// For the threads that wait. Nothing wakes it, as all their news comes under the lock.
+    pub(crate) wakeup: Wakeup,
     pub(crate) handler: AtomicUsize,
     pub(crate) id: u64,
     pub(crate) key: Uuid,
-    pub(crate) wants_thread: bool,
+    pub(crate) timeouts: Timeouts,
 }
+
+/// Empty once the endpoint is closed.
+pub(crate) struct Slot(pub Option<Box<Open>>);
 
 /// What an endpoint has until it is closed.
 pub(crate) struct Open {
@@ -36,7 +36,36 @@ pub(crate) struct Open {
     pub peers: Peers,
     pub active: Active,
     pub service_level: u8,
-    pub close_timeout: Option<Duration>,
+    /// `psm2_mq_init` has applied its options.
+    pub has_queue: bool,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn open(&mut self) -> Outcome<&mut Open> {
+        self.0.as_deref_mut().ok_or_else(closed)
+    }
+}
+
+impl Driven for Slot {
+    #[inline(always)]
+    fn engine(&mut self) -> Option<&mut Engine> {
+        Some(&mut self.0.as_mut()?.engine)
+    }
+
+    /// Handlers are left for the program's own calls.
+    #[inline(always)]
+    fn progress(&mut self) -> bool {
+        self.0.as_deref_mut().is_some_and(Open::progress)
+    }
+}
+
+impl Open {
+    #[inline(never)]
+    fn progress(&mut self) -> bool {
+        let worked = self.engine.progress() | self.collect();
+        worked | (self.active.is_used && self.collect_active())
+    }
 }
 
 #[cold]
@@ -46,48 +75,49 @@ pub(crate) fn closed() -> Box<Failure> {
 
 impl Endpoint {
     pub(crate) fn new(mut engine: Engine, key: Uuid, choices: &Choices) -> Outcome<&'static Self> {
+        engine.set_policy(Policy::REDIAL | Policy::QUIET_CLOSE);
         let queue = engine.open_queue()?;
         let endpoint: &Self = Box::leak(Box::new(Self {
-            open: Lock::new(None),
-            polled: AtomicBool::new(false),
+            host: Hosted::new(Slot(None)),
+            wakeup: Wakeup::new(),
             handler: AtomicUsize::new(GLOBAL_HANDLER.load(Relaxed)),
             id: engine.address().id(),
             key,
-            wants_thread: choices.receive_thread,
+            timeouts: choices.timeouts,
         }));
-        *endpoint.open.lock() = Some(Box::new(Open {
+        let mut peers = Peers::new(endpoint, &engine);
+        for (way, limit) in [Way::Shm, Way::Network]
+            .into_iter()
+            .zip(choices.eager_limits)
+        {
+            if let Some(limit) = limit {
+                peers.set_eager_limit(&mut engine, way, limit as usize);
+            }
+        }
+        endpoint.host.lock().0 = Some(Box::new(Open {
             requests: Requests::new(endpoint, queue),
-            peers: Peers::new(endpoint, &engine),
+            peers,
             active: Active::default(),
             service_level: choices.service_level,
-            close_timeout: choices.close_timeout,
+            has_queue: false,
             engine,
         }));
         Ok(endpoint)
     }
 
-    /// From now on, every call finds the endpoint closed.
-    pub(crate) fn take(&self) -> Outcome<Box<Open>> {
-        self.open.lock().take().ok_or_else(closed)
-    }
-
     /// Runs `action` under the lock. It calls nothing of the program's.
     #[inline(always)]
     pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Open) -> Outcome<R>) -> Outcome<R> {
-        action(self.open.lock().as_deref_mut().ok_or_else(closed)?)
+        action(self.host.lock().open()?)
     }
 
     /// Makes progress, runs the handlers that are due, and returns whether anything happened.
-    pub(crate) fn progress(&self) -> Outcome<bool> {
-        let (worked, uses_active) =
-            self.with(|open| Ok((self.advance(open), open.active.is_used)))?;
-        Ok(worked | (uses_active && self.run_handlers()?))
-    }
-
-    #[inline(always)]
-    fn advance(&self, open: &mut Open) -> bool {
-        self.polled.store(true, Relaxed);
-        open.engine.progress() | open.collect()
+    fn progress(&self) -> Outcome<bool> {
+        let mut slot = self.host.lock();
+        let worked = slot.progress();
+        let has_due = slot.open()?.active.has_due();
+        drop(slot);
+        Ok(worked | (has_due && self.run_handlers()?))
     }
 
     /// Looks, and if there is nothing, makes progress once and looks again.
@@ -97,75 +127,77 @@ impl Endpoint {
         mut look: impl FnMut(&mut Open) -> Outcome<Option<R>>,
     ) -> Outcome<Option<R>> {
         {
-            let mut guard = self.open.lock();
-            let open = guard.as_deref_mut().ok_or_else(closed)?;
-            if let found @ Some(_) = look(open)? {
+            let mut slot = self.host.lock();
+            if let found @ Some(_) = look(slot.open()?)? {
                 return Ok(found);
             }
-            let worked = self.advance(open);
-            if !open.active.is_used {
-                return if worked { look(open) } else { Ok(None) };
+            if !slot.progress() && !slot.open()?.active.has_due() {
+                return Ok(None);
+            }
+            let open = slot.open()?;
+            if !open.active.has_due() {
+                return look(open);
             }
         }
         self.run_handlers()?;
         self.with(look)
     }
 
-    /// Makes progress until `look` finds something, or `timeout` has passed.
+    /// Makes progress and runs handlers until `ready` holds. Other threads ask it too, so that
+    /// only this thread's own news wakes it.
+    #[inline(always)]
+    pub(crate) fn wait_for(&self, ready: impl Fn(&Open) -> bool + Sync) -> Outcome<()> {
+        let concerns_us = |slot: &mut Slot| {
+            (slot.0.as_deref()).is_none_or(|open| ready(open) || open.active.has_due())
+        };
+        loop {
+            self.waiting(None).until(&[&self.host], concerns_us);
+            if self.with(|open| Ok(!open.active.has_due()))? {
+                return Ok(());
+            }
+            self.run_handlers()?;
+            if self.with(|open| Ok(ready(open)))? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes progress and runs handlers until `look` finds something, or `timeout` has passed.
     pub(crate) fn wait<R>(
         &self,
         timeout: Option<Duration>,
         mut look: impl FnMut(&mut Open) -> Outcome<Option<R>>,
     ) -> Outcome<Option<R>> {
-        let deadline = match timeout {
-            Some(timeout) => self.with(|open| Ok(open.engine.deadline(timeout)))?,
-            None => Instant::NEVER,
-        };
-        let (mut idle, mut worked) = (Idle::default(), true);
+        let (mut wait, mut found) = (self.waiting(timeout), Ok(None));
         loop {
-            let (found, rest) = self.with(|open| {
-                Ok(match look(open)? {
-                    None => (None, open.engine.plan_rest(&mut idle, worked, deadline)),
-                    found => (found, Rest::TimedOut),
-                })
-            })?;
-            match rest {
-                Rest::Poll => {}
-                Rest::Yield => self.yield_now()?,
-                Rest::Sleep(until) => self.sleep(until)?,
-                Rest::TimedOut => return Ok(found),
+            let waited = wait.until_here(&[&self.host], |slot| {
+                found = slot.open().and_then(&mut look);
+                let has_due = slot.0.as_ref().is_some_and(|open| open.active.has_due());
+                has_due || !matches!(found, Ok(None))
+            });
+            if waited != Waited::Ready || !matches!(found, Ok(None)) || wait.is_late() {
+                return found;
             }
-            worked = self.progress()?;
+            self.run_handlers()?;
         }
-    }
-
-    fn yield_now(&self) -> Outcome<()> {
-        std::thread::yield_now();
-        self.with(|open| {
-            open.engine.note_yield();
-            Ok(())
-        })
     }
 
     /// What we wait for may itself wait for another endpoint of this process.
-    fn sleep(&self, until: Instant) -> Outcome<()> {
-        if !help_endpoints(|other| !ptr::eq(other, self)) {
-            let platform = self.with(|open| Ok(open.engine.platform().clone()))?;
-            platform.sleep(until.min(platform.now() + LONGEST_SLEEP));
+    #[inline(always)]
+    pub(crate) fn waiting(&self, timeout: Option<Duration>) -> Wait<'_> {
+        let wait = Wait::new(&self.wakeup, timeout);
+        match has_several_endpoints() {
+            true => wait.helping(self),
+            false => wait,
         }
-        Ok(())
     }
+}
 
-    /// Moves bytes, unless the program has done so since the last offer. Handlers are left for
-    /// the program's next call.
-    pub(crate) fn help(&self) -> bool {
-        let progress = |open: &mut Open| {
-            let worked = (0..64).take_while(|_| open.engine.progress()).count() > 0;
-            open.collect();
-            // The next progress then looks at every device, however soon it comes.
-            Ok(worked | open.engine.arm().is_none())
-        };
-        !self.polled.swap(false, Relaxed) && self.with(progress).unwrap_or(false)
+impl tagwire::raw::host::Neighbours for Endpoint {
+    fn help(&self) -> bool {
+        let endpoints = (0..).map_while(|at| library().endpoints.get(at).copied());
+        let others = endpoints.filter(|other| !ptr::eq(*other, self));
+        others.filter(|other| other.host.help()).count() > 0
     }
 }
 

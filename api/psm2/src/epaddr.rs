@@ -40,7 +40,7 @@ pub struct Epaddr {
     /// The program has given it up, so lookups miss it.
     pub(crate) disconnected: AtomicBool,
     /// The user has been told that the peer was lost.
-    pub(crate) mourned: AtomicBool,
+    pub(crate) loss_reported: AtomicBool,
     id: u64,
     context: AtomicPtr<c_void>,
     label: AtomicPtr<c_char>,
@@ -84,6 +84,8 @@ pub(crate) struct Peers {
     addresses: Vec<Addr>,
     /// The engine's eager limit for each [`Way`].
     eager: [usize; 3],
+    /// For each, the longest send that completes at once, by a copy if it cannot leave.
+    buffered: [usize; 3],
 }
 
 impl Peers {
@@ -93,10 +95,14 @@ impl Peers {
             let limit = devices.find_map(|name| engine.eager_limit(name));
             limit.unwrap_or(MAX_INJECT)
         };
+        let eager = [Way::Itself, Way::Shm, Way::Network].map(limit);
+        let [_, shm, network] = eager.map(|limit| limit.min(MAX_INJECT));
         Self {
             endpoint,
             addresses: Vec::new(),
-            eager: [Way::Itself, Way::Shm, Way::Network].map(limit),
+            eager,
+            // In PSM2, a send to oneself ends without its receive, whatever its size.
+            buffered: [usize::MAX, shm, network],
         }
     }
 
@@ -105,9 +111,16 @@ impl Peers {
         self.eager[way as usize]
     }
 
+    #[inline(always)]
+    pub fn buffered_limit(&self, way: Way) -> usize {
+        self.buffered[way as usize]
+    }
+
+    /// Those who choose a limit rely on sends below it completing without their receives.
     pub fn set_eager_limit(&mut self, engine: &mut Engine, way: Way, limit: usize) {
         let devices: Vec<_> = engine.devices().collect();
         self.eager[way as usize] = limit;
+        self.buffered[way as usize] = limit;
         for name in devices.into_iter().filter(|name| Way::of(name) == way) {
             engine.set_eager_limit(name, limit);
         }
@@ -135,7 +148,7 @@ impl Peers {
             peer,
             way: engine.device_of(peer).map_or(Way::Network, Way::of),
             disconnected: AtomicBool::new(false),
-            mourned: AtomicBool::new(false),
+            loss_reported: AtomicBool::new(false),
             id: engine.peer_address(peer)?.id(),
             context: AtomicPtr::default(),
             label: AtomicPtr::default(),

@@ -6,6 +6,7 @@
 
 pub mod abi;
 mod active;
+mod close;
 mod connect;
 mod endpoint;
 mod epaddr;
@@ -13,7 +14,6 @@ mod epid;
 mod error;
 mod info;
 mod library;
-mod lock;
 mod mq;
 mod open;
 mod options;
@@ -21,6 +21,7 @@ mod settings;
 mod units;
 
 pub use active::*;
+pub use close::psm2_ep_close;
 pub use connect::*;
 pub use endpoint::{Endpoint, psm2_poll};
 pub use epaddr::*;

@@ -3,19 +3,25 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::abi::*;
-use crate::error::{Failure, Outcome, array, call, given};
-use crate::{Endpoint, psm2_ep_close};
+use tagwire::ProgressThread;
+use tagwire::raw::host::{Hosted, Progress};
 
-/// How often the receive thread looks for endpoints that the program neglects.
-const ROUND: Duration = Duration::from_millis(50);
-/// The same, while it finds work there.
-const BUSY_ROUND: Duration = Duration::from_millis(1);
+use crate::Endpoint;
+use crate::abi::*;
+use crate::endpoint::Slot;
+use crate::error::{Failure, Outcome, array, call, given};
+
+/// How long the receive thread leaves an endpoint alone after the program has polled it.
+const RECEIVE_THREAD_GRACE: Duration = Duration::from_millis(50);
+/// How long the last `psm2_finalize` waits for sends that have not completed.
+const FINAL_GRACE: Duration = Duration::from_secs(2);
+
+static HAS_SEVERAL_ENDPOINTS: AtomicBool = AtomicBool::new(false);
 
 /// What [`psm2_get_capability_mask`] reports. Some programs look for the symbol itself.
 #[unsafe(no_mangle)]
@@ -29,8 +35,6 @@ pub(crate) struct Library {
     pub endpoints: Vec<&'static Endpoint>,
     /// By network id, for messages.
     pub hostnames: BTreeMap<u64, String>,
-    /// It ends when the sender is dropped.
-    receive_thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 /// No endpoint is locked by one who holds this.
@@ -40,7 +44,6 @@ pub(crate) fn library() -> MutexGuard<'static, Library> {
         finalized: false,
         endpoints: Vec::new(),
         hostnames: BTreeMap::new(),
-        receive_thread: None,
     });
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -52,28 +55,48 @@ pub(crate) fn initialized() -> Outcome<MutexGuard<'static, Library>> {
         .ok_or_else(uninitialized)
 }
 
-impl Library {
-    pub fn start_receive_thread(&mut self) -> Outcome<()> {
-        if self.receive_thread.is_none() {
-            let (stop, stopped) = mpsc::channel();
-            let thread = tagwire_os_posix::thread::spawn("tagwire-psm2", move || {
-                let mut pause = ROUND;
-                while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                    let worked = help_endpoints(|endpoint| endpoint.wants_thread);
-                    pause = if worked { BUSY_ROUND } else { ROUND };
-                }
-            })?;
-            self.receive_thread = Some((stop, thread));
-        }
-        Ok(())
-    }
+type ReceiveThread = Progress<Slot, &'static Hosted<Slot>>;
+
+/// It has its own lock, since the thread may need the library's while we wait for it.
+fn receive_thread() -> MutexGuard<'static, Option<ReceiveThread>> {
+    static THREAD: Mutex<Option<ReceiveThread>> = Mutex::new(None);
+    THREAD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Makes progress on the `chosen` endpoints that no one polls, and returns whether there was any.
-pub(crate) fn help_endpoints(chosen: impl Fn(&Endpoint) -> bool) -> bool {
-    let endpoints = (0..).map_while(|at| library().endpoints.get(at).copied());
-    let helped = endpoints.filter(|endpoint| chosen(endpoint) && endpoint.help());
-    helped.count() > 0
+#[inline(always)]
+pub(crate) fn has_several_endpoints() -> bool {
+    HAS_SEVERAL_ENDPOINTS.load(Relaxed)
+}
+
+/// Adds an endpoint to the open ones, and to those of the receive thread if it `wants_thread`.
+pub(crate) fn enlist(endpoint: &'static Endpoint, wants_thread: bool) -> Outcome<()> {
+    if wants_thread {
+        let mut thread = receive_thread();
+        // A forked child needs a thread of its own.
+        thread.take_if(|thread| thread.is_inherited());
+        if thread.is_none() {
+            let how = ProgressThread::from_env()?.grace(RECEIVE_THREAD_GRACE);
+            *thread = Some(Progress::start(how)?);
+        }
+        thread.iter().try_for_each(|it| it.add(&endpoint.host))?;
+    }
+    let endpoints = &mut library().endpoints;
+    endpoints.push(endpoint);
+    HAS_SEVERAL_ENDPOINTS.store(endpoints.len() > 1, Relaxed);
+    Ok(())
+}
+
+/// Undoes [`enlist`]. `None` if another call has.
+pub(crate) fn unlist(endpoint: &'static Endpoint) -> Option<()> {
+    {
+        let endpoints = &mut library().endpoints;
+        endpoints.remove(endpoints.iter().position(|it| ptr::eq(*it, endpoint))?);
+        HAS_SEVERAL_ENDPOINTS.store(endpoints.len() > 1, Relaxed);
+    }
+    receive_thread()
+        .iter()
+        .for_each(|it| it.remove(&endpoint.host));
+    Some(())
 }
 
 /// Adds a user of the library, and reports its version.
@@ -105,16 +128,13 @@ pub extern "C" fn psm2_finalize() -> Code {
             return Ok(PSM2_OK);
         }
         library.finalized = true;
-        let (endpoints, thread) = (library.endpoints.clone(), library.receive_thread.take());
+        let endpoints = library.endpoints.clone();
         drop(library);
         for endpoint in endpoints {
-            psm2_ep_close(Some(endpoint), PSM2_EP_CLOSE_GRACEFUL, 2_000_000_000);
+            // It has told the user of any loss.
+            let _ = endpoint.close(None, FINAL_GRACE);
         }
-        if let Some((stop, thread)) = thread {
-            drop(stop);
-            // A panic has been printed already.
-            let _ = thread.join();
-        }
+        receive_thread().take();
         Ok(PSM2_OK)
     })
 }

@@ -1,21 +1,18 @@
-//! Opening, listing and closing endpoints.
+//! Opening and listing endpoints.
 
+use std::env;
 use std::ffi::{c_char, c_int};
-use std::time::Duration;
-use std::{env, ptr};
 
-use tagwire::raw::affinity;
-use tagwire::{ErrorKind, JobKey};
+use tagwire::raw::{Engine, affinity};
+use tagwire::{ErrorKind, JobKey, catalog};
 
 use crate::abi::*;
-use crate::endpoint::{closed, timeout_of};
+use crate::endpoint::closed;
 use crate::epaddr::Way;
 use crate::error::{Failure, Outcome, call, code_of, given, invalid, tell};
-use crate::library::{initialized, library};
-use crate::settings::{self, DEFAULTS};
+use crate::library::{enlist, initialized};
+use crate::settings::{self, Choices, DEFAULTS};
 use crate::{Endpoint, epid};
-
-const SHORTEST_CLOSE: Duration = Duration::from_secs(1);
 
 /// The options that choose nothing.
 #[unsafe(no_mangle)]
@@ -48,6 +45,7 @@ pub extern "C" fn psm2_ep_open(
             .choose_id(epid::choose)
             .open_engine()
             .map_err(cannot_open)?;
+        check_devices(&engine, &choices).map_err(cannot_open)?;
         let needs_route = |name: &&str| Way::of(name) == Way::Network && *name != "ivshmem";
         let network = engine.devices().find(needs_route);
         if let Some(device) = network.filter(|_| !epid::has_route(engine.address().id())) {
@@ -56,18 +54,38 @@ pub extern "C" fn psm2_ep_open(
                  for a LID or an IPv4 address (see TAGWIRE_INTERFACES)"
             ));
         }
-        if choices.receive_thread {
-            library().start_receive_thread()?;
-        }
         if let Some(turn) = choices.cpu_turn {
             pin(turn)?;
         }
         let endpoint = Endpoint::new(engine, key, &choices)?;
-        library().endpoints.push(endpoint);
+        enlist(endpoint, choices.receive_thread).inspect_err(|_| endpoint.free())?;
         ep.write(Some(endpoint));
         id.write(endpoint.id);
         Ok(PSM2_OK)
     })
+}
+
+/// The engine skips a device that it cannot open. Here that fails the call, as the endpoint would
+/// otherwise find out only when another host proves unreachable.
+fn check_devices(engine: &Engine, choices: &Choices) -> tagwire::Result<()> {
+    // A model's device has the name of the card that it stands for.
+    let networks = engine
+        .devices()
+        .filter(|name| Way::of(name) == Way::Network);
+    if networks.count() >= choices.required.len() {
+        return Ok(());
+    }
+    let settings = choices.options.settings()?;
+    let mut required = choices
+        .required
+        .iter()
+        .filter_map(|name| catalog::device(name));
+    required.try_for_each(|device| device.probe(&settings))?;
+    let names = choices.required.join(", ");
+    Err(tagwire::raw::error!(
+        System,
+        "not all of {names} could be opened"
+    ))
 }
 
 fn cannot_open(error: tagwire::Error) -> Box<Failure> {
@@ -87,25 +105,6 @@ fn pin(turn: usize) -> Outcome<()> {
         affinity::pin_this_thread(cpu.copied().as_slice())
     });
     pinned.map_err(|cause| Failure::news(PSM2_NO_AFFINITY, format!("cannot pin a thread: {cause}")))
-}
-
-/// Closes an endpoint, even if that cuts sends short, which the result then says.
-#[unsafe(no_mangle)]
-pub extern "C" fn psm2_ep_close(ep: Ep, mode: c_int, timeout: i64) -> Code {
-    call(None, || {
-        let endpoint = ep.ok_or_else(closed)?;
-        let mut open = endpoint.take()?;
-        (library().endpoints).retain(|other| !ptr::eq(*other, endpoint));
-        if mode == PSM2_EP_CLOSE_FORCE {
-            return Ok(PSM2_OK);
-        }
-        // The engine caps it.
-        let timeout = (open.close_timeout.or(timeout_of(timeout)))
-            .filter(|timeout| !timeout.is_zero())
-            .map_or(Duration::MAX, |timeout| timeout.max(SHORTEST_CLOSE));
-        let closed = open.engine.close(Some(timeout));
-        Ok(closed.map_or(PSM2_EP_CLOSE_TIMEOUT, |()| PSM2_OK))
-    })
 }
 
 /// Describes the open endpoints, oldest first.

@@ -190,7 +190,7 @@ pub unsafe extern "C" fn psm2_mq_getopt(mq: Ep, option: c_int, value: *mut c_voi
     }
 }
 
-/// Gives the matched queue of an endpoint, after setting these options.
+/// Gives the matched queue of an endpoint, after setting these options if this is the first call.
 ///
 /// # Safety
 /// `options` has `count` items, each as [`psm2_mq_setopt`] requires.
@@ -203,7 +203,9 @@ pub unsafe extern "C" fn psm2_mq_init(
     mq: Out<Ep>,
 ) -> Code {
     call(ep, || {
-        given(ep, "the endpoint")?.with(|_| Ok(()))?;
+        let endpoint = given(ep, "the endpoint")?;
+        let has_queue = endpoint.with(|open| Ok(open.has_queue))?;
+        let count = if has_queue { 0 } else { count };
         // SAFETY: the caller's promise.
         for OptionKey { key, value } in unsafe { array(options, count, "opts") }? {
             // SAFETY: the caller's promise.
@@ -213,7 +215,10 @@ pub unsafe extern "C" fn psm2_mq_init(
             }
         }
         given(mq, "mq")?.write(ep);
-        Ok(PSM2_OK)
+        endpoint.with(|open| {
+            open.has_queue = true;
+            Ok(PSM2_OK)
+        })
     })
 }
 

@@ -9,14 +9,14 @@ pub(crate) struct Unit {
 
 #[cfg(target_os = "linux")]
 pub(crate) fn cards() -> Vec<Unit> {
-    let describe = |card: tagwire_os_linux::hfi1::Unit| Unit {
+    let cards = tagwire::raw::hfi1_units().into_iter();
+    let described = cards.map(|card| Unit {
         lid: card.lid,
         is_active: card.link_is_up && card.lid != 0,
         contexts: card.contexts,
         free_contexts: card.free_contexts,
-    };
-    let cards = tagwire_os_linux::hfi1::units();
-    cards.into_iter().map(describe).collect()
+    });
+    described.collect()
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -32,13 +32,13 @@ pub use options::Options;
 pub use raw::host::ProgressThread;
 pub use shared::{Pending, SharedEndpoint};
 pub use tagwire_core::atomic::{Datatype, Operation};
+pub use tagwire_core::raw::Inject;
 pub use tagwire_core::{
     ActiveMessage, Address, Borrowed, Claim, Counter, Descriptor, Domain, Element, Entry, Envelope,
     Error, ErrorKind, Failed, Filter, JobKey, MultiReceive, Op, Peer, Queue, Region, RegionOptions,
     Remote, Reply, Request, Result, Rights, Scoped, Source, Status, Tag, Target, Vectored,
     settings,
 };
-pub use tagwire_core::raw::Inject;
 pub use vector::AddressVector;
 /// The version of zerocopy whose traits a buffer must have.
 pub use zerocopy;

@@ -41,7 +41,9 @@ impl Contexts {
     }
 
     fn remove(&mut self, context: u64) -> Option<usize> {
-        let found = self.newest.find_entry(fold(context, 0), |it| it.0 == context);
+        let found = self
+            .newest
+            .find_entry(fold(context, 0), |it| it.0 == context);
         Some(found.ok()?.remove().0.1)
     }
 }

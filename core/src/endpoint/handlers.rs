@@ -1,9 +1,9 @@
 //! Handlers of active messages.
 
-use core::fmt;
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::fmt;
 
 use super::lent::without_unwinding;
 use super::{Endpoint, is_busy};
@@ -110,9 +110,14 @@ impl<F: Device> Endpoint<F> {
             ran = true;
             let source = message.source();
             let mut answer = |number, args: &[u64], payload: &[u8]| {
-                reply(engine, backlog, |engine| send(engine, source, number, args, payload))
+                reply(engine, backlog, |engine| {
+                    send(engine, source, number, args, payload)
+                })
             };
-            match by_number.iter_mut().find(|(number, _)| *number == message.handler()) {
+            match by_number
+                .iter_mut()
+                .find(|(number, _)| *number == message.handler())
+            {
                 Some((_, handler)) => handler(&message, &mut Reply(&mut answer)),
                 None => log::warn!(
                     "dropped an active message for handler {}, which is not set",

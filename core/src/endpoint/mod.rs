@@ -20,8 +20,8 @@ mod queue;
 mod request;
 mod scope;
 
-use core::fmt;
 use alloc::sync::Arc;
+use core::fmt;
 use core::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -287,7 +287,10 @@ impl<F: Device> Endpoint<F> {
         buffer: &mut B,
         post: Post,
     ) -> Result<Started> {
-        if let Some(Claim { owner: Some(owner), .. }) = &handles.claim {
+        if let Some(Claim {
+            owner: Some(owner), ..
+        }) = &handles.claim
+        {
             self.orphans.check(owner)?;
         }
         // SAFETY: the caller's promise.
@@ -412,6 +415,9 @@ impl<F: Device> Drop for Unfinished<'_, F> {
 /// Shows nothing of the address but its id, as the rest is secret.
 impl<F: Device> fmt::Debug for Endpoint<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("id", &format_args!("{:#x}", self.engine.address().id())).field("peers", &self.engine.peer_count()).finish_non_exhaustive()
+        f.debug_struct("Endpoint")
+            .field("id", &format_args!("{:#x}", self.engine.address().id()))
+            .field("peers", &self.engine.peer_count())
+            .finish_non_exhaustive()
     }
 }

@@ -1,10 +1,10 @@
 //! One buffer that receives many messages.
 
-use core::fmt;
 use alloc::vec::Vec;
+use core::fmt;
 
 use super::lent::{Lent, without_unwinding};
-use super::orphans::{Resource, Owner};
+use super::orphans::{Owner, Resource};
 use super::{Endpoint, Failed};
 use crate::device::Device;
 use crate::engine::{OpId, Post, Queue};
@@ -117,6 +117,8 @@ impl<F: Device> Endpoint<F> {
 
 impl fmt::Debug for MultiReceive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MultiReceive").field("released", &self.released).finish_non_exhaustive()
+        f.debug_struct("MultiReceive")
+            .field("released", &self.released)
+            .finish_non_exhaustive()
     }
 }

@@ -358,6 +358,9 @@ pub(super) enum Started {
 
 impl<B> fmt::Debug for Op<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Op").field("action", &self.plan.action).field("flags", &self.plan.flags).finish_non_exhaustive()
+        f.debug_struct("Op")
+            .field("action", &self.plan.action)
+            .field("flags", &self.plan.flags)
+            .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::Endpoint;
 use super::lent::Lent;
-use super::orphans::{Resource, Owner};
+use super::orphans::{Owner, Resource};
 use crate::device::Device;
 use crate::engine::{Buffers, ClaimId, Engine, OpId, Post};
 use crate::{Filter, Peer, Result, Status};
@@ -102,6 +102,8 @@ impl<F: Device> Endpoint<F> {
 
 impl fmt::Debug for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Claim").field("status", &self.status).finish_non_exhaustive()
+        f.debug_struct("Claim")
+            .field("status", &self.status)
+            .finish_non_exhaustive()
     }
 }

@@ -7,7 +7,7 @@ use spin::Mutex;
 use super::contexts::Contexts;
 use super::lent::Lent;
 use super::op::Started;
-use super::orphans::{Resource, Owner};
+use super::orphans::{Owner, Resource};
 use super::{Endpoint, Failed, Op};
 use crate::device::Device;
 use crate::engine::{self, Flags, OpId, Post};
@@ -132,20 +132,16 @@ impl<F: Device> Endpoint<F> {
         };
         let submitted = &mut queue.submitted[index];
         // SAFETY: the queue keeps the buffer until the completion is read, or hands it on as an orphan.
-        match unsafe {
-            self.post(
-                op.plan,
-                op.handles,
-                submitted.buffer.get_mut(),
-                post,
-            )
-        } {
+        match unsafe { self.post(op.plan, op.handles, submitted.buffer.get_mut(), post) } {
             Ok(Started::Pending(op)) => queue.note_pending(index, op),
             Ok(Started::Ended(_)) => {}
             Err(error) => {
                 return Err(Failed {
                     error,
-                    buffer: queue.submitted.remove(index).map(|it| it.buffer.into_inner()),
+                    buffer: queue
+                        .submitted
+                        .remove(index)
+                        .map(|it| it.buffer.into_inner()),
                 });
             }
         }
@@ -190,7 +186,10 @@ impl<F: Device> Endpoint<F> {
         self.orphans.check(&queue.owner)?;
         let known = queue.contexts.lock().take();
         let mut contexts = known.map_or_else(|| queue.index_contexts(), Ok)?;
-        let cancelled = contexts.take(context).filter(|op| self.engine.cancel(*op)).count();
+        let cancelled = contexts
+            .take(context)
+            .filter(|op| self.engine.cancel(*op))
+            .count();
         *queue.contexts.lock() = Some(contexts);
         Ok(cancelled)
     }
@@ -198,6 +197,8 @@ impl<F: Device> Endpoint<F> {
 
 impl<B: Send> fmt::Debug for Queue<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").field("len", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Queue")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::lent::Lent;
 use super::op::Started;
-use super::orphans::{Resource, Owner};
+use super::orphans::{Owner, Resource};
 use super::{Endpoint, Op, Source, Target};
 use crate::device::Device;
 use crate::engine::{OpId, Post};
@@ -209,6 +209,8 @@ impl<F: Device> Endpoint<F> {
 
 impl<B: Send> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("id", &self.id()).finish_non_exhaustive()
+        f.debug_struct("Request")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
     }
 }

@@ -122,7 +122,8 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
         // SAFETY: the bytes are borrowed for `'env`. The post cannot unwind, and from then on the
         // scope knows of the operation and outlasts it.
         let post = || unsafe {
-            self.endpoint.post(op.plan, op.handles, buffer.get_mut(), Post::default())
+            self.endpoint
+                .post(op.plan, op.handles, buffer.get_mut(), Post::default())
         };
         let started = match without_unwinding(post)? {
             Started::Ended(status) => Ok(status),
@@ -205,7 +206,9 @@ impl<F: Device> Drop for Scope<'_, '_, F> {
 
 impl<F: Device> fmt::Debug for Scope<'_, '_, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("pending", &self.pending.len()).finish_non_exhaustive()
+        f.debug_struct("Scope")
+            .field("pending", &self.pending.len())
+            .finish_non_exhaustive()
     }
 }
 

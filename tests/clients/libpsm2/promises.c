@@ -1,62 +1,7 @@
-/* What tagwire promises where the real library is no guide. Each case has a process of its own. */
+/* What tagwire promises where the real library is no guide. */
 #include <pthread.h>
-#include <sched.h>
 
-#include "harness.h"
-
-enum { LARGE = 1 << 20 };
-static unsigned char outgoing[LARGE], incoming[LARGE];
-static psm2_mq_tag_t any;
-static char last_error[PSM2_ERRSTRING_MAXLEN];
-
-static psm2_error_t note_error(psm2_ep_t ep, const psm2_error_t error, const char *text,
-                               psm2_error_token_t token)
-{
-    (void)ep, (void)token;
-    strcpy(last_error, text);
-    return error;
-}
-
-static psm2_mq_req_t start_send(endpoint from, psm2_epaddr_t to, uint32_t len)
-{
-    psm2_mq_req_t request;
-    OK(psm2_mq_isend2(from.mq, to, 0, &any, outgoing, len, NULL, &request));
-    return request;
-}
-
-static psm2_mq_req_t start_receive(endpoint at, psm2_epaddr_t from)
-{
-    psm2_mq_req_t request;
-    memset(incoming, 0, LARGE);
-    OK(psm2_mq_irecv2(at.mq, from, &any, &any, 0, incoming, LARGE, NULL, &request));
-    return request;
-}
-
-static psm2_mq_status2_t finish(psm2_mq_req_t request)
-{
-    psm2_mq_status2_t status;
-    OK(psm2_mq_wait2(&request, &status));
-    return status;
-}
-
-/* Returns the sender. */
-static psm2_epaddr_t receive(endpoint at, uint32_t len)
-{
-    psm2_mq_status2_t status = finish(start_receive(at, PSM2_MQ_ANY_ADDR));
-    OK(status.error_code);
-    EQUAL(status.nbytes, len);
-    EQUAL(memcmp(incoming, outgoing, len), 0);
-    return status.msg_peer;
-}
-
-static psm2_error_t try_connect(endpoint from, psm2_epid_t id, int64_t timeout)
-{
-    psm2_epaddr_t address = NULL;
-    psm2_error_t error, worst = psm2_ep_connect(from.ep, 1, &id, NULL, &error, &address, timeout);
-    EQUAL(!address, worst != PSM2_OK);
-    EQUAL(error, worst == PSM2_TIMEOUT ? PSM2_EPID_UNKNOWN : worst);
-    return worst;
-}
+#include "cases.h"
 
 static void one_thread_serves_several_endpoints(void)
 {
@@ -353,43 +298,23 @@ static void affinity_changes_only_when_forced(void)
     }
 }
 
-#define CASE(function) {#function, function}
-static const struct {
-    const char *name;
-    void (*run)(void);
-} CASES[] = {
-    CASE(one_thread_serves_several_endpoints),
-    CASE(the_link_is_described),
-    CASE(another_key_is_refused),
-    CASE(only_the_receive_thread_answers_for_a_busy_peer),
-    CASE(a_dead_peer_fails_its_requests),
-    CASE(a_disconnect_waits_for_sends_and_can_be_undone),
-    CASE(a_close_gives_up_and_old_handles_are_errors),
-    CASE(the_threshold_chooses_the_protocol_and_the_statistics_tell),
-    CASE(a_receiver_that_is_behind_gets_whole_statuses),
-    CASE(bad_calls_name_their_fault),
-    CASE(a_truncated_rendezvous_tells_its_length),
-    CASE(paths_warn_once_and_a_deferred_error_is_fatal),
-    CASE(threads_share_an_endpoint),
-    CASE(affinity_changes_only_when_forced),
-};
-
-int main(void)
+int main(int count, char **words)
 {
-    int failures = 0, status;
-    REQUIRE(getenv("PSM2_DEVICES"));
-    fill(outgoing, LARGE, 1);
-    for (size_t at = 0; at < COUNT(CASES); at++) {
-        fflush(stdout);
-        pid_t child = fork();
-        if (child == 0) {
-            alarm(60);
-            CASES[at].run();
-            exit(0);
-        }
-        EQUAL(waitpid(child, &status, 0), child);
-        printf("%s: %s\n", status ? "FAILED" : "ok", CASES[at].name);
-        failures += status != 0;
-    }
-    return failures != 0;
+    const test_case cases[] = {
+        CASE(one_thread_serves_several_endpoints),
+        CASE(the_link_is_described),
+        CASE(another_key_is_refused),
+        CASE(only_the_receive_thread_answers_for_a_busy_peer),
+        CASE(a_dead_peer_fails_its_requests),
+        CASE(a_disconnect_waits_for_sends_and_can_be_undone),
+        CASE(a_close_gives_up_and_old_handles_are_errors),
+        CASE(the_threshold_chooses_the_protocol_and_the_statistics_tell),
+        CASE(a_receiver_that_is_behind_gets_whole_statuses),
+        CASE(bad_calls_name_their_fault),
+        CASE(a_truncated_rendezvous_tells_its_length),
+        CASE(paths_warn_once_and_a_deferred_error_is_fatal),
+        CASE(threads_share_an_endpoint),
+        CASE(affinity_changes_only_when_forced),
+    };
+    return run_cases(cases, COUNT(cases), count > 1 ? words[1] : "");
 }

@@ -23,7 +23,8 @@ fn two_floods_of_active_messages_and_replies_are_held_back() {
             let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
             for number in [0, 1] {
                 let counts = counts.clone();
-                let handler = move |message: &tagwire::ActiveMessage, reply: &mut tagwire::Reply| {
+                let handler = move |message: &tagwire::ActiveMessage,
+                                    reply: &mut tagwire::Reply| {
                     assert_eq!(message.args(), [counts[number].fetch_add(1, SeqCst)]);
                     if number == 0 {
                         reply.send(1, message.args(), &[0; 60_000]).unwrap();
@@ -54,7 +55,8 @@ fn copied_puts_to_a_late_target_are_held_back() {
                 b.recv(None, 1, &mut ()).unwrap();
             });
             for (at, piece) in (0..).step_by(1000).zip(bytes.chunks(1000)) {
-                a.inject_put(to_b, Remote::new(region.key(), at), piece).unwrap();
+                a.inject_put(to_b, Remote::new(region.key(), at), piece)
+                    .unwrap();
             }
             a.flush(to_b).and_then(|()| a.send(to_b, 1, &())).unwrap();
         });
@@ -112,10 +114,14 @@ fn cancelling_does_not_search_the_queue() {
         let mut queue = endpoint.queue().unwrap();
         let receive = |context| Op::recv(None, context, Box::new(()));
         for context in 0..OPS {
-            endpoint.submit(&mut queue, context, receive(context)).unwrap();
+            endpoint
+                .submit(&mut queue, context, receive(context))
+                .unwrap();
         }
         for context in 0..OPS {
-            endpoint.submit(&mut queue, context, receive(context)).unwrap();
+            endpoint
+                .submit(&mut queue, context, receive(context))
+                .unwrap();
             assert_eq!(endpoint.cancel_submitted(&queue, context), Ok(2));
             assert_eq!(endpoint.cancel_submitted(&queue, context), Ok(0));
             for _ in 0..2 {
@@ -135,7 +141,10 @@ fn removing_a_peer_cancels_its_receives_and_delivers_its_sends() {
         let receive = a.irecv(to_b, 1, vec![0u8]).unwrap();
         a.send(to_b, 2, &9u8).unwrap();
         a.remove_peer(to_b);
-        assert_eq!(a.wait(receive).unwrap_err().error.kind(), ErrorKind::Cancelled);
+        assert_eq!(
+            a.wait(receive).unwrap_err().error.kind(),
+            ErrorKind::Cancelled
+        );
         let mut value = 0u8;
         b.recv(None, 2, &mut value).unwrap();
         assert_eq!(value, 9);

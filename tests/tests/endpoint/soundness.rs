@@ -90,7 +90,12 @@ fn a_swapped_endpoint_keeps_tasks_out_of_its_queues() {
         assert!(Pin::new(&mut awaited).poll(&mut task).is_pending());
         shared.send(me, 1, vec![1u8]).wait().unwrap();
         assert_eq!(awaited.wait().unwrap().1, [1]);
-        assert!(shared.with(|it| it.next_entry(&mut queue)).unwrap().is_none());
+        assert!(
+            shared
+                .with(|it| it.next_entry(&mut queue))
+                .unwrap()
+                .is_none()
+        );
 
         shared.send(me, 2, vec![2u8]).wait().unwrap();
         let mut entry = None;

@@ -28,6 +28,11 @@ fn finish<S: Report>(
     }
 }
 
+#[inline(never)]
+fn wait_for(request: &Request) -> Outcome<()> {
+    request.endpoint().wait_for(|_| !request.is_pending())
+}
+
 #[inline(always)]
 fn test<S: Report, const WAIT: bool>(handle: Option<&mut Req>, mut status: Out<S>) -> Code {
     let request = handle.as_deref().copied().flatten();
@@ -35,11 +40,12 @@ fn test<S: Report, const WAIT: bool>(handle: Option<&mut Req>, mut status: Out<S
         let (handle, Some(request)) = (given(handle, "req")?, request) else {
             return Ok(PSM2_OK);
         };
-        let look = |open: &mut Open| finish(open, request, &mut status);
-        let ended = match WAIT {
-            true => request.endpoint().wait(None, look)?,
-            false => request.endpoint().with(look)?,
-        };
+        let endpoint = request.endpoint();
+        let mut ended = endpoint.with(|open| finish(open, request, &mut status))?;
+        while WAIT && ended.is_none() {
+            wait_for(request)?;
+            ended = endpoint.with(|open| finish(open, request, &mut status))?;
+        }
         let Some(code) = ended else {
             return Ok(PSM2_MQ_NO_COMPLETIONS);
         };

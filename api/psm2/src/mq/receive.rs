@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use tagwire::raw::{ClaimId, OpId, Span};
-use tagwire::{ErrorKind, Filter, Peer};
+use tagwire::{Filter, Peer};
 
 use super::complete::hand_over;
 use super::request::State;
@@ -52,8 +52,7 @@ impl Wanted {
 
     fn probe<S: Report>(&self, status: Out<S>) -> Outcome {
         let found = self.endpoint.poll(|open| {
-            let message = unless_closed(open.engine.probe(self.source, self.filter()))?;
-            let Some(message) = message else {
+            let Some(message) = open.engine.probe(self.source, self.filter())? else {
                 return Ok(None);
             };
             let user = RequestUser::default();
@@ -69,7 +68,7 @@ impl Wanted {
         let out = given(out, "req")?;
         let found = self.endpoint.poll(|open| {
             let request = open.requests.next()?;
-            let claimed = unless_closed(open.engine.claim(self.source, self.filter()))?;
+            let claimed = open.engine.claim(self.source, self.filter())?;
             let Some((claim, message)) = claimed else {
                 return Ok(None);
             };
@@ -80,14 +79,6 @@ impl Wanted {
         })?;
         found.inspect(|request| S::give(status, &request.user));
         Ok(hand_over(found, out))
-    }
-}
-
-/// A source that has closed in good order simply has no message.
-fn unless_closed<T>(found: tagwire::Result<Option<T>>) -> Outcome<Option<T>> {
-    match found {
-        Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
-        found => Ok(found?),
     }
 }
 

@@ -18,6 +18,9 @@ use crate::abi::*;
 use crate::endpoint::Open;
 use crate::error::{Outcome, code_of, tell};
 
+/// The context of a send that completed when it was copied. Only its failure is heard of.
+pub(super) const NO_REQUEST: u64 = 0;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     Free,
@@ -50,6 +53,12 @@ pub struct Request {
 unsafe impl Sync for Request {}
 
 impl Request {
+    /// Asked under the endpoint's lock.
+    #[inline(always)]
+    pub(super) fn is_pending(&self) -> bool {
+        matches!(self.state.get(), State::Sending | State::Receiving)
+    }
+
     #[inline(always)]
     pub(super) fn endpoint(&self) -> &'static Endpoint {
         // SAFETY: it was made from such a reference.
@@ -213,7 +222,10 @@ impl Open {
     #[inline(never)]
     fn collect_all(&mut self) {
         while let Some(completion) = self.engine.pop(self.requests.queue) {
-            self.complete(completion, false);
+            match completion.context {
+                NO_REQUEST => self.report_loss(completion),
+                _ => self.complete(completion, false),
+            }
         }
     }
 
@@ -245,20 +257,22 @@ impl Open {
             }
             // As in the real library, it looks like a success that filled the buffer.
             Some(ErrorKind::Cancelled) => {}
-            Some(kind) => self.fail(user, kind, completion.peer),
+            Some(kind) => {
+                user.error_code.set(code_of(kind));
+                user.recv_msglen.set(0);
+                self.report_loss(completion);
+            }
         }
         self.requests.list_as_done(request);
     }
 
     /// A status has no room for the cause, so the user is told, once for each peer.
     #[cold]
-    fn fail(&self, user: &RequestUser, kind: ErrorKind, peer: Option<Peer>) {
-        user.error_code.set(code_of(kind));
-        user.recv_msglen.set(0);
-        if let Some(address) = peer.and_then(|peer| self.peers.known(peer))
-            && let Err(cause) = self.engine.is_connected(address.peer)
-            && cause.kind() != ErrorKind::Closed
-            && !address.mourned.swap(true, Relaxed)
+    fn report_loss(&self, completion: Completion) {
+        if let Some(address) = completion.peer.and_then(|peer| self.peers.known(peer))
+            && let Some(cause) = self.engine.explain(completion)
+            && !matches!(cause.kind(), ErrorKind::Closed | ErrorKind::Cancelled)
+            && !address.loss_reported.swap(true, Relaxed)
         {
             tell(format_args!("lost {}: {cause}", address.name()));
         }

@@ -2,14 +2,13 @@
 
 use std::ffi::{c_uint, c_void};
 
-use tagwire::Envelope;
-use tagwire::raw::{Flags, OpId, Post, Queue, Span};
+use tagwire::raw::{Flags, OpId, Post, Span};
+use tagwire::{Envelope, ErrorKind};
 
-use super::request::State;
+use super::request::{NO_REQUEST, State};
 use super::{psm2_mq_irecv2, span_of, tag_of, words_of_short};
 use crate::abi::*;
 use crate::endpoint::Open;
-use crate::epaddr::Way;
 use crate::error::{Outcome, call, given};
 use crate::{Endpoint, Epaddr};
 
@@ -27,48 +26,74 @@ impl Open {
         bytes: Span,
     ) -> Outcome<Option<OpId>> {
         let is_sync = flags & PSM2_MQ_FLAG_SENDSYNC != 0;
+        let envelope = Envelope::tagged(tag_of(tag));
+        let is_buffered = !is_sync && bytes.len <= self.peers.buffered_limit(to.way);
         // SAFETY: the caller's promise.
-        let op = if to.way == Way::Itself && !is_sync && unsafe { self.send_copy(to, tag, bytes) } {
+        let op = if is_buffered && unsafe { self.send_buffered(to, envelope, bytes) }? {
             None
         } else {
-            let (envelope, mut post) = (Envelope::tagged(tag_of(tag)), Post::default());
-            post.flags.set(Flags::SYNC, is_sync);
             // SAFETY: the caller's promise.
-            unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) }?
+            unsafe { self.send_in_place(to, envelope, bytes, is_sync) }?
         };
         let eagerly = !is_sync && bytes.len <= self.peers.eager_limit(to.way);
         self.requests.tally.sent(to.way, bytes.len, eagerly);
         Ok(op)
     }
 
-    /// In PSM2, a send to oneself ends without its receive, whatever its size. Returns false if it
-    /// must wait after all, as the budget for copies is spent.
+    /// Sends now or from a copy. Returns false if the budget for copies is spent, so that the send
+    /// must wait for its peer as a long one does.
     ///
     /// # Safety
     /// `bytes` is readable.
-    #[inline(never)]
-    unsafe fn send_copy(&mut self, to: &Epaddr, tag: TagWords, bytes: Span) -> bool {
+    #[inline(always)]
+    unsafe fn send_buffered(
+        &mut self,
+        to: &Epaddr,
+        envelope: Envelope,
+        bytes: Span,
+    ) -> Outcome<bool> {
         let post = Post {
-            flags: Flags::COPY,
-            queue: Queue::NONE,
+            context: NO_REQUEST,
+            queue: self.requests.queue,
+            flags: Flags::COPY | Flags::QUIET,
             ..Post::default()
         };
-        let envelope = Envelope::tagged(tag_of(tag));
         // SAFETY: the caller's promise.
-        unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) }.is_ok()
+        match unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) } {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::OutOfMemory) => {
+                Ok(false)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// # Safety
+    /// `bytes` stays readable until the operation has ended.
+    #[inline(never)]
+    unsafe fn send_in_place(
+        &mut self,
+        to: &Epaddr,
+        envelope: Envelope,
+        bytes: Span,
+        is_sync: bool,
+    ) -> Outcome<Option<OpId>> {
+        let mut post = Post::default();
+        post.flags.set(Flags::SYNC, is_sync);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) }?)
     }
 }
 
 impl Endpoint {
     /// Waits for a send that has no request.
+    #[inline(never)]
     pub(crate) fn wait_for_send(&self, op: OpId) -> Outcome {
-        self.wait(None, |Open { engine, .. }| match engine.take(op) {
-            Some(ended) => engine
-                .explain(ended)
-                .map_or(Ok(Some(())), |cause| Err(cause.into())),
-            None => Ok(None),
-        })?;
-        Ok(PSM2_OK)
+        self.wait_for(|open| !open.engine.is_pending(op))?;
+        self.with(|Open { engine, .. }| {
+            let failure = engine.take(op).and_then(|ended| engine.explain(ended));
+            failure.map_or(Ok(PSM2_OK), |cause| Err(cause.into()))
+        })
     }
 }
 

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tagwire::raw::MAX_INJECT;
-use tagwire::settings::{Kind, Setting, Settings, parse_number};
+use tagwire::settings::{Kind, Setting, Settings};
 use tagwire::{Options, catalog};
 
 use crate::abi::*;
+use crate::epaddr::Way;
 use crate::error::{Failure, Outcome, tell};
 use crate::units::cards;
 
@@ -38,16 +39,27 @@ const SEND_BUFFER: u64 = 8 << 10;
 /// What one poll counts as: PSM2's default of 250 polls is then our default time.
 const POLL_NANOSECONDS: u64 = 120;
 const COUNT: Kind = Kind::Number(0, u32::MAX as u64);
+const SIZE: Kind = Kind::Bytes(0, u32::MAX as u64);
 
 /// What an endpoint is opened with.
 pub(crate) struct Choices {
     pub options: Options,
     pub receive_thread: bool,
     pub service_level: u8,
-    /// Overrides what the program asks for.
-    pub close_timeout: Option<Duration>,
+    pub timeouts: Timeouts,
+    /// The network devices that must open.
+    pub required: Vec<&'static str>,
+    /// For shared memory and for the network.
+    pub eager_limits: [Option<u64>; 2],
     /// Which of its CPUs to pin the calling thread to, if the program insists.
     pub cpu_turn: Option<usize>,
+}
+
+/// Each overrides what the program asks for. Zero means no limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub connect: Option<Duration>,
+    pub close: Option<Duration>,
 }
 
 /// The names of a variable, newest first.
@@ -73,10 +85,12 @@ pub(crate) fn choose(asked: &OpenOptions, environment: Environment) -> Outcome<C
         environment,
         options: Options::new(),
     };
-    translator.devices()?;
+    let required = translator.devices()?;
     translator.card(asked)?;
     translator.buffers(asked)?;
     translator.paths(asked)?;
+    translator.request_pools()?;
+    translator.kernel_assist()?;
     if let Some(polls) = translator.number(psm2!("YIELD_SPIN_COUNT"), COUNT)? {
         let microseconds = polls * POLL_NANOSECONDS / 1000;
         translator.set("TAGWIRE_SPIN_TIME", format_args!("{microseconds}us"));
@@ -88,7 +102,12 @@ pub(crate) fn choose(asked: &OpenOptions, environment: Environment) -> Outcome<C
     Ok(Choices {
         receive_thread: translator.switch(psm2!("RCVTHREAD"))?.unwrap_or(true),
         service_level: translator.service_level(asked)?,
-        close_timeout: translator.close_timeout()?,
+        timeouts: translator.timeouts()?,
+        required,
+        eager_limits: [
+            translator.number(psm2!("MQ_RNDV_SHM_THRESH"), SIZE)?,
+            translator.number(psm2!("MQ_RNDV_HFI_THRESH"), SIZE)?,
+        ],
         cpu_turn: translator.cpu_turn(asked)?,
         options: translator.options,
     })
@@ -158,24 +177,33 @@ impl Translator<'_> {
         }
     }
 
-    fn devices(&mut self) -> Outcome<()> {
+    /// Returns the network devices that PSM2's list asks for. A stand-in for a card is not one.
+    fn devices(&mut self) -> Outcome<Vec<&'static str>> {
         let (name, list) = (self.text(psm2!("DEVICES"))).unwrap_or(("", "self,shm,hfi".into()));
         let takes = "self, shm (shmem, amsh), hfi (ipath, ips) and the devices of `tagwire info`";
         let items = list.split(|c: char| !c.is_alphanumeric() && c != '-');
-        let mut devices = Vec::new();
+        let (mut devices, mut required) = (Vec::new(), Vec::new());
         for item in items.filter(|item| !item.is_empty()) {
-            devices.push(match &*item.to_lowercase() {
+            let device = match &*item.to_lowercase() {
                 "shmem" | "amsh" => "shm",
-                "hfi" | "ipath" | "ips" if cards().is_empty() => "tcp",
+                "hfi" | "ipath" | "ips" if cards().is_empty() => {
+                    devices.push("tcp");
+                    continue;
+                }
                 "hfi" | "ipath" | "ips" => "hfi1",
                 item => (catalog::device(item).ok_or_else(|| reject(name, &list, takes))?).name,
-            });
+            };
+            devices.push(device);
+            if Way::of(device) == Way::Network && !required.contains(&device) {
+                required.push(device);
+            }
         }
         if devices.is_empty() {
             return Err(reject(name, list, takes));
         }
         self.set("TAGWIRE_DEVICES", devices.join(","));
-        Ok(())
+        required.retain(|_| self.text(&["TAGWIRE_DEVICES"]).is_none());
+        Ok(required)
     }
 
     fn card(&mut self, asked: &OpenOptions) -> Outcome<()> {
@@ -222,7 +250,8 @@ impl Translator<'_> {
             asked.sendbufs_num,
             DEFAULTS.sendbufs_num,
         )?;
-        let descriptors = count(
+        // Only memory limits our pending sends, so this has nothing to choose.
+        count(
             psm2!("NUM_SEND_DESCRIPTORS"),
             "opts.senddesc_num",
             asked.senddesc_num,
@@ -237,12 +266,6 @@ impl Translator<'_> {
         if let Some(buffers) = buffers {
             let bytes = (buffers * SEND_BUFFER).clamp(32 << 10, 64 << 30);
             self.set("TAGWIRE_DATAGRAM_BUFFERS", bytes);
-        }
-        // PSM2 waits for a descriptor where we would refuse an operation, so this only raises ours.
-        let limit = "TAGWIRE_MAX_OPERATIONS";
-        let default = ours(limit).and_then(|setting| parse_number(setting.default));
-        if let Some(descriptors) = descriptors.filter(|_| descriptors > default) {
-            self.set(limit, descriptors.min(1 << 30));
         }
         if let Some(bytes) = immediate {
             self.set("TAGWIRE_INLINE_LIMIT", bytes.min(MAX_INJECT as u64));
@@ -268,14 +291,44 @@ impl Translator<'_> {
         Ok(())
     }
 
-    fn close_timeout(&self) -> Outcome<Option<Duration>> {
-        let names = &[
+    /// One of `choices`, in any letter case.
+    fn word(&self, names: Names, choices: &[&'static str]) -> Outcome<Option<&'static str>> {
+        let Some((name, text)) = self.text(names) else {
+            return Ok(None);
+        };
+        match choices.iter().find(|word| word.eq_ignore_ascii_case(&text)) {
+            Some(word) => Ok(Some(word)),
+            None => Err(reject(name, text, format!("one of {}", choices.join(", ")))),
+        }
+    }
+
+    /// Sites raise these to have more requests, and only memory limits ours.
+    fn request_pools(&self) -> Outcome<()> {
+        self.number(psm2!("MQ_RECVREQS_MAX"), COUNT)?;
+        self.number(psm2!("MQ_SENDREQS_MAX"), COUNT)?;
+        let modes = ["min", "minimal", "normal", "large", "big"];
+        self.word(psm2!("MEMORY"), &modes).map(drop)
+    }
+
+    fn kernel_assist(&mut self) -> Outcome<()> {
+        let modes = ["cma-get", "cma-put", "none", "off"];
+        if let Some("none" | "off") = self.word(psm2!("KASSIST_MODE"), &modes)? {
+            self.set("TAGWIRE_SHM_SINGLE_COPY", "off");
+        }
+        Ok(())
+    }
+
+    fn timeouts(&self) -> Outcome<Timeouts> {
+        let close = &[
             "TAGWIRE_CLOSE_TIMEOUT",
             "PSM2_CLOSE_TIMEOUT",
             "PSM_CLOSE_TIMEOUT",
         ];
         let any_time = Kind::Time(Duration::ZERO, Duration::from_secs(u32::MAX.into()));
-        self.read(names, any_time, Settings::time)
+        Ok(Timeouts {
+            connect: self.read(psm2!("CONNECT_TIMEOUT"), any_time, Settings::time)?,
+            close: self.read(close, any_time, Settings::time)?,
+        })
     }
 
     fn cpu_turn(&self, asked: &OpenOptions) -> Outcome<Option<usize>> {

@@ -33,11 +33,9 @@ fn each_variable_reaches_our_setting_under_both_prefixes() {
         ("PSM2_MULTIRAIL=0 PSM2_MULTIRAIL_MAP=1:1", "HFI1_RAILS", "-"),
         ("PSM2_PKEY=0x8002", "HFI1_PKEY", "32770"),
         ("PSM2_NUM_SEND_BUFFERS=100", "DATAGRAM_BUFFERS", "819200"),
-        (
-            "PSM2_NUM_SEND_DESCRIPTORS=4000000",
-            "MAX_OPERATIONS",
-            "4000000",
-        ),
+        ("PSM2_KASSIST_MODE=None", "SHM_SINGLE_COPY", "off"),
+        ("PSM2_KASSIST_MODE=cma-put", "SHM_SINGLE_COPY", "-"),
+        ("PSM2_MQ_RECVREQS_MAX=16", "MAX_OPERATIONS", "-"),
         ("PSM2_NUM_SEND_DESCRIPTORS=16", "MAX_OPERATIONS", "-"),
         ("PSM2_SEND_IMMEDIATE_SIZE=64", "INLINE_LIMIT", "64"),
         ("PSM2_YIELD_SPIN_COUNT=250", "SPIN_TIME", "30us"),
@@ -84,7 +82,11 @@ fn the_thread_the_close_and_the_cpu_are_chosen() {
     };
     let chosen = |asked, variables| {
         let chosen = choices(asked, variables).unwrap();
-        (chosen.receive_thread, chosen.close_timeout, chosen.cpu_turn)
+        (
+            chosen.receive_thread,
+            chosen.timeouts.close,
+            chosen.cpu_turn,
+        )
     };
     assert_eq!(chosen(&DEFAULTS, "MPI_LOCALRANKID=3"), (true, None, None));
     assert_eq!(
@@ -109,6 +111,11 @@ fn a_bad_value_names_its_variable() {
         "PSM2_RCVTHREAD=perhaps",
         "PSM2_IB_SERVICE_ID=x",
         "PSM2_PATH_REC=sa",
+        "PSM2_CONNECT_TIMEOUT=soon",
+        "PSM2_MQ_RNDV_SHM_THRESH=-1",
+        "PSM2_MQ_RECVREQS_MAX=many",
+        "PSM2_MEMORY=vast",
+        "PSM2_KASSIST_MODE=knem",
         "HFI_UNIT=first",
         "HFI_PORT=2",
         "HFI_SL=32",

@@ -96,6 +96,20 @@ impl<T: Driven> Hosted<T> {
         unsafe { &mut *self.state.get() }
     }
 
+    /// Makes progress, unless the program has done so since the last offer of help, and returns
+    /// whether there was any to make. It leaves an engine without a lock alone.
+    pub fn help(&self) -> bool {
+        const ROUNDS: usize = 64;
+        if self.lock.is_open() || self.polled.swap(false, Relaxed) {
+            return false;
+        }
+        let mut guard = self.lock_as_helper();
+        // After an arming, the next progress looks at every device, however soon it comes.
+        let worked = (0..ROUNDS).take_while(|_| guard.arm().is_none()).count() > 0;
+        guard.unlock_quietly();
+        worked
+    }
+
     /// Whether `state` is the one behind this lock.
     pub fn holds(&self, state: &T) -> bool {
         std::ptr::eq(self.state.get(), state)

@@ -24,5 +24,5 @@ pub use hosted::{Driven, Guard, Hosted};
 pub use idleness::Idleness;
 pub(crate) use progress::SETTINGS;
 pub use progress::{Progress, ProgressThread};
-pub use wait::{Wait, Waited};
+pub use wait::{Neighbours, Wait, Waited};
 pub use wakeup::Wakeup;

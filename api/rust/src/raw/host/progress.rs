@@ -181,7 +181,7 @@ impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
     }
 
     fn hosts(&self) -> Option<MutexGuard<'_, Vec<H>>> {
-        (self.process == std::process::id()).then(|| {
+        (!self.is_inherited()).then(|| {
             self.shared.askers.fetch_add(1, SeqCst);
             self.shared.wakeup.wake();
             let hosts = self.shared.hosts.lock();
@@ -191,12 +191,19 @@ impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
     }
 }
 
+impl<T: Driven, H> Progress<T, H> {
+    /// Whether this is a forked child's copy, which has no thread.
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
+
 impl<T: Driven, H> Drop for Progress<T, H> {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else {
             return;
         };
-        if self.process != std::process::id() {
+        if self.is_inherited() {
             return std::mem::forget(thread);
         }
         self.shared.stop.store(true, SeqCst);

@@ -29,6 +29,12 @@ pub enum Waited {
     Interrupted,
 }
 
+/// Engines that a wait may depend on, but that other threads may be running.
+pub trait Neighbours {
+    /// Calls [`Hosted::help`] on each, and returns whether any had work.
+    fn help(&self) -> bool;
+}
+
 /// One blocking call. Make it before looking at anything that the [`Wakeup`] announces.
 pub struct Wait<'a> {
     wakeup: &'a Wakeup,
@@ -37,6 +43,7 @@ pub struct Wait<'a> {
     interruptible: bool,
     sleeps: bool,
     longest_sleep: Duration,
+    neighbours: Option<&'a (dyn Neighbours + Sync)>,
     /// It is a progress thread's, and ends as soon as the program makes progress itself.
     is_helper: bool,
 }
@@ -52,6 +59,7 @@ impl<'a> Wait<'a> {
             interruptible: false,
             sleeps: true,
             longest_sleep: Duration::MAX,
+            neighbours: None,
             is_helper: false,
         }
     }
@@ -72,6 +80,17 @@ impl<'a> Wait<'a> {
     pub fn looking_every(mut self, span: Duration) -> Self {
         self.longest_sleep = span;
         self
+    }
+
+    /// Has it help `neighbours` before each sleep, and sleep only briefly.
+    pub fn helping(mut self, neighbours: &'a (dyn Neighbours + Sync)) -> Self {
+        self.neighbours = Some(neighbours);
+        self.looking_every(NAP)
+    }
+
+    /// Whether its time is up.
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|at| Clock::now() >= at)
     }
 
     pub(super) fn for_helper(mut self, timeout: Option<Duration>) -> Self {
@@ -197,8 +216,7 @@ impl<'a> Wait<'a> {
         if std::mem::replace(&mut self.wakes_seen, wakes) != wakes || relieved {
             return Some(Waited::Woken);
         }
-        let late = self.deadline.is_some_and(|at| Clock::now() >= at);
-        late.then_some(Waited::TimedOut)
+        self.is_late().then_some(Waited::TimedOut)
     }
 
     #[cold]
@@ -236,6 +254,9 @@ impl<'a> Wait<'a> {
         let mut has_spun = armed.is_some();
         if let Some((guard, until)) = armed {
             sleep.watch_armed(guard, until);
+        }
+        if self.neighbours.is_some_and(|neighbours| neighbours.help()) {
+            return self.end(hosts);
         }
         loop {
             sleep.reset();
