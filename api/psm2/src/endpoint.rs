@@ -36,6 +36,8 @@ pub(crate) struct Open {
     pub peers: Peers,
     pub active: Active,
     pub service_level: u8,
+    /// The longest send that is tried without a record.
+    pub inline_limit: usize,
     /// `psm2_mq_init` has applied its options.
     pub has_queue: bool,
 }
@@ -99,6 +101,7 @@ impl Endpoint {
             peers,
             active: Active::default(),
             service_level: choices.service_level,
+            inline_limit: choices.inline_limit()?,
             has_queue: false,
             engine,
         }));

@@ -136,6 +136,7 @@ impl<F: Device> Endpoint<F> {
         envelope: impl Into<Envelope>,
         value: &T,
     ) -> Result<Inject> {
+        self.reap_orphans();
         self.engine.inject(peer, envelope.into(), value.as_bytes())
     }
 
@@ -215,7 +216,7 @@ impl<F: Device> Endpoint<F> {
     /// anything to do.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.orphans.reap(&mut self.engine);
+        self.reap_orphans();
         let worked = self.engine.progress();
         worked | (!self.handlers.is_empty() && self.run_handlers())
     }
@@ -293,6 +294,9 @@ impl<F: Device> Endpoint<F> {
         {
             self.orphans.check(owner)?;
         }
+        if !plan.is_receive() {
+            self.reap_orphans();
+        }
         // SAFETY: the caller's promise.
         unsafe {
             plan.post(
@@ -307,12 +311,20 @@ impl<F: Device> Endpoint<F> {
         }
     }
 
+    /// Comes before whatever may read a link, so that a receive which was dropped matches nothing.
+    /// A send that cannot leave at once is such a call.
+    #[inline(always)]
+    fn reap_orphans(&mut self) {
+        self.orphans.reap(&mut self.engine);
+    }
+
     /// Repeats a copying post for as long as the send budget is spent, with progress in between.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn post_within_budget(
         &mut self,
         mut post: impl FnMut(&mut Engine<F>) -> Result<Option<OpId>>,
     ) -> Result<()> {
+        self.reap_orphans();
         let mut outcome = Ok(());
         self.progress_until(Instant::NEVER, |endpoint| {
             outcome = post(&mut endpoint.engine).map(drop);
@@ -379,7 +391,7 @@ fn is_busy<T>(outcome: &Result<T>) -> bool {
 impl<F: Device> Drop for Endpoint<F> {
     fn drop(&mut self) {
         if let Err(error) = self.engine.close(None) {
-            log::warn!("{error}");
+            self.engine.platform().report(format_args!("{error}"));
         }
     }
 }

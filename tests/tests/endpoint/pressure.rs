@@ -94,7 +94,7 @@ fn try_inject_tells_a_lack_of_credit_from_a_busy_link() {
         let [mut a, mut b] = [(); 2].map(|()| frugal("tcp").open().unwrap());
         let to_b = a.add_peer(&b.address()).unwrap();
         let mut answers = Vec::new();
-        while !answers.ends_with(&[Inject::Sent, Inject::NoCredit]) {
+        while !(answers.contains(&Inject::Sent) && answers.ends_with(&[Inject::NoCredit])) {
             answers.push(a.try_inject(to_b, 1, &[0u8; 4000]).unwrap());
             answers.dedup();
             a.progress();

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 
-use tagwire::raw::{Flags, OpId, Post, Span};
+use tagwire::raw::{Flags, Inject, OpId, Post, Span};
 use tagwire::{Envelope, ErrorKind};
 
 use super::request::{NO_REQUEST, State};
@@ -40,8 +40,8 @@ impl Open {
         Ok(op)
     }
 
-    /// Sends now or from a copy. Returns false if the budget for copies is spent, so that the send
-    /// must wait for its peer as a long one does.
+    /// Sends now or from a copy. Returns false if the send must wait for its peer as a long one
+    /// does: the budget for copies is spent, or the link was lost and the peer may be too.
     ///
     /// # Safety
     /// `bytes` is readable.
@@ -52,14 +52,32 @@ impl Open {
         envelope: Envelope,
         bytes: Span,
     ) -> Outcome<bool> {
+        // SAFETY: the caller's promise.
+        let payload = unsafe { bytes.bytes() };
+        if bytes.len <= self.inline_limit
+            && self.engine.inject(to.peer, envelope, payload)? == Inject::Sent
+        {
+            return Ok(true);
+        }
+        self.send_copy(to, envelope, payload)
+    }
+
+    #[inline(never)]
+    fn send_copy(&mut self, to: &Epaddr, envelope: Envelope, payload: &[u8]) -> Outcome<bool> {
+        if self.engine.is_connected(to.peer) != Ok(true) {
+            return Ok(false);
+        }
         let post = Post {
             context: NO_REQUEST,
             queue: self.requests.queue,
             flags: Flags::COPY | Flags::QUIET,
             ..Post::default()
         };
-        // SAFETY: the caller's promise.
-        match unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) } {
+        // SAFETY: the send copies what it cannot pass on at once.
+        match unsafe {
+            self.engine
+                .send(to.peer, envelope, Span::of(payload).into(), post)
+        } {
             Ok(_) => Ok(true),
             Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::OutOfMemory) => {
                 Ok(false)
