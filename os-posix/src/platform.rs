@@ -1,5 +1,6 @@
 //! The [`Platform`] of a host with an OS.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -26,6 +27,8 @@ unsafe extern "C" {
 
 /// A device has one descriptor, so this is a limit on devices.
 const MAX_WATCHED: usize = 31;
+/// A pipe takes more than this in one piece.
+const LONGEST_REPORT: usize = 2000;
 
 /// What differs between operating systems. The defaults are portable.
 pub trait System: 'static {
@@ -64,6 +67,8 @@ impl System for Portable {
 /// Time, randomness and sleep for one endpoint on the system `S`.
 pub struct Host<S: System> {
     host: u32,
+    /// The process that opened the endpoint.
+    process: u32,
     woken: File,
     waker: Option<File>,
     watched: Mutex<Watched<S::Readiness>>,
@@ -85,6 +90,7 @@ impl<S: System> Host<S> {
         };
         Ok(Self {
             host: S::host(),
+            process: std::process::id(),
             woken: woken.into(),
             waker: waker.map(File::from),
             watched: Mutex::new(watched),
@@ -122,6 +128,24 @@ impl<S: System> Platform for Host<S> {
 
     fn host(&self) -> u32 {
         self.host
+    }
+
+    fn report(&self, message: fmt::Arguments<'_>) {
+        let mut line = [0; LONGEST_REPORT + 1];
+        let mut rest = &mut line[..LONGEST_REPORT];
+        // A longer message is cut short.
+        let _ = write!(rest, "tagwire: {message}");
+        let len = LONGEST_REPORT - rest.len();
+        line[len] = b'\n';
+        // One write keeps the line whole among other ranks' output. It bypasses the lock of
+        // `io::stderr`, which a forked child may find taken. If it fails, no one is left to tell.
+        // SAFETY: `line` holds that many bytes.
+        let write = || unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), len + 1) };
+        let _ = retry(|| check(write()));
+    }
+
+    fn is_inherited(&self) -> bool {
+        std::process::id() != self.process
     }
 
     fn yield_now(&self) {

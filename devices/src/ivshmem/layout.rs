@@ -1,5 +1,5 @@
 //! Where things lie in a region: a page with the format, then the seats, all of one size. A seat
-//! holds a header, two ends of a line for each seat, and the pages that its owner allocates from.
+//! holds a header, two channel ends for each seat, and the pages that its owner allocates from.
 //!
 //! A region of zeros is valid. Any party can write any of it at any time, so it is reached only
 //! through atomics, at offsets that come from our own copy of the format.
@@ -19,7 +19,7 @@ pub const PAGE: usize = 4096;
 pub const MOST_SEATS: usize = 1024;
 /// The first word of a region, but for the number of seats in its low 16 bits.
 const FORMAT: u64 = u64::from_be_bytes(*b"tagw\0\x01\0\0");
-/// The pages for a bell and a few of the smallest rings.
+/// The pages for a doorbell and a few of the smallest rings.
 const LEAST_PAGES: usize = 16;
 
 /// A word of the region. None is on a message's path, so all use the strongest ordering.
@@ -50,7 +50,7 @@ pub struct Header {
     pub pulse: Word,
 }
 
-/// Which of the two lines between two seats an end belongs to.
+/// Which of the two channels between two seats an end belongs to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Caller,
@@ -66,17 +66,17 @@ impl Role {
     }
 }
 
-/// One end of a line, written by the owner of its seat. It carries one letter for each call. The
-/// flags repeat the number of the call, so that a new call clears them.
+/// One end of a channel, written by the owner of its seat. It carries one greeting for each
+/// connection. The flags repeat the connection's number, so that a new one clears them.
 #[repr(C)]
 pub struct End {
-    /// A random number, chosen by the caller; 0 while the owners are being written.
-    pub call: Word,
-    /// The owner of this seat when the call began.
+    /// A random number, chosen by the side that connects; 0 while the owners are being written.
+    pub number: Word,
+    /// The owner of this seat when the connection began.
     pub from: Word,
     /// The owner of the other seat then.
     pub to: Word,
-    pub posted: Word,
+    pub sent: Word,
     pub closed: Word,
     pub greeting: [Word; Greeting::LEN / 8],
     /// The handles of the blocks that come with the greeting; 0 for none.
@@ -153,7 +153,7 @@ impl Layout {
         unsafe { &*self.span.start.add(self.seat(seat)).cast() }
     }
 
-    /// The end in `seat` of the line on which it has `role` towards `other`.
+    /// The end in `seat` of the channel on which it has `role` towards `other`.
     pub fn end(&self, seat: usize, other: usize, role: Role) -> &End {
         assert!(other < self.seats, "as in `seat`");
         let index = 2 * other + role as usize;

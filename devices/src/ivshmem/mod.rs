@@ -83,5 +83,7 @@ pub fn open(
     platform: Arc<dyn Platform>,
 ) -> Result<Ivshmem> {
     let seats = Seats::new(region, settings, platform.clone())?;
-    Shm::new(seats, settings, platform)
+    // SAFETY: blocks lie in the region, which is an `unsafe` trait's; peers are not trusted; and
+    // there is no single copy.
+    unsafe { Shm::new_trusted(seats, settings, platform) }
 }

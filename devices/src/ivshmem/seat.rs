@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use spin::Mutex;
 use tagwire_core::memory::{SharedMemory, Span, try_push};
 use tagwire_core::settings::Settings;
-use tagwire_core::{Result, error};
+use tagwire_core::{Platform, Result, error};
 
 use super::layout::{End, Layout, PAGE, Pages, Role, handle_of, pages_of};
 use super::{Hold, Region, SEAT, SEATS};
@@ -23,10 +23,16 @@ pub struct Seat {
     /// The pages of our blocks. The region could not be trusted with them.
     allocated: Mutex<Vec<Pages>>,
     region: Box<dyn Region>,
+    platform: Arc<dyn Platform>,
 }
 
 impl Seat {
-    pub fn take(region: Box<dyn Region>, settings: &Settings, random: u64) -> Result<Self> {
+    pub fn take(
+        region: Box<dyn Region>,
+        settings: &Settings,
+        platform: Arc<dyn Platform>,
+    ) -> Result<Self> {
+        let random = platform.random()?;
         let named = settings.chosen(&SEAT).map(|_| settings.size(&SEAT));
         let named = named.transpose()?;
         // SAFETY: the region is kept beside it.
@@ -78,6 +84,7 @@ impl Seat {
             token,
             allocated: Mutex::default(),
             region,
+            platform,
         })
     }
 
@@ -95,21 +102,21 @@ impl Seat {
         (0..self.layout.seats).filter(move |other| *other != number)
     }
 
-    /// Our end and theirs of the line on which we have `role` towards `other`.
+    /// Our end and theirs of the channel on which we have `role` towards `other`.
     pub fn ends(&self, other: usize, role: Role) -> (&End, &End) {
         let theirs = self.layout.end(other, self.number, role.opposite());
         (self.layout.end(self.number, other, role), theirs)
     }
 
-    /// Whether the peer may still read our end of a line, and write to the blocks that it names.
+    /// Whether the peer may still read our end of a channel, and write to the blocks that it names.
     /// The end may be one that an earlier owner of our seat left.
     pub fn is_in_use(&self, other: usize, role: Role) -> bool {
         let (ours, theirs) = self.ends(other, role);
-        let call = ours.call.get();
-        call != 0
+        let number = ours.number.get();
+        number != 0
             && ours.to.get() == self.owner_of(other)
-            && theirs.closed.get() != call
-            && (role == Role::Caller || theirs.call.get() == call)
+            && theirs.closed.get() != number
+            && (role == Role::Caller || theirs.number.get() == number)
     }
 
     /// Frees the seats of processes that have died, which is how their peers learn of it.
@@ -155,11 +162,11 @@ impl Seat {
         })
     }
 
-    /// A peer that is slow to see a line end goes on writing to its ring, so those pages must not
+    /// A peer that is slow to see a connection end goes on writing to its ring, so those pages must not
     /// serve another link yet.
     fn lent(&self) -> impl Iterator<Item = Pages> {
-        let lines = (self.others()).flat_map(|it| [(it, Role::Caller), (it, Role::Callee)]);
-        let in_use = lines.filter(|&(other, role)| self.is_in_use(other, role));
+        let channels = (self.others()).flat_map(|it| [(it, Role::Caller), (it, Role::Callee)]);
+        let in_use = channels.filter(|&(other, role)| self.is_in_use(other, role));
         let handles = in_use.flat_map(|(other, role)| &self.ends(other, role).0.enclosed);
         handles.map(|handle| pages_of(handle.get()))
     }
@@ -178,6 +185,10 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        // The seat and its lock belong to the parent of a forked child.
+        if self.platform.is_inherited() {
+            return;
+        }
         (self.layout.header(self.number).owner).replace_if(self.token, 0);
         self.region.release(self.number);
     }

@@ -1,5 +1,6 @@
 //! What the shm device needs from the system under it.
 
+use core::marker::PhantomData;
 use core::sync::atomic::AtomicU64;
 
 use tagwire_core::address::Routes;
@@ -8,10 +9,10 @@ use tagwire_core::handshake::Greeting;
 use tagwire_core::memory::{SharedMemory, Span};
 use tagwire_core::{Address, Descriptor, Result};
 
-/// The most pieces of memory that come with one letter.
+/// The most pieces of memory that come with one control message.
 pub const MAX_ENCLOSED: usize = 2;
 
-/// What [`Fabric::post`] sent.
+/// A control message: what [`Fabric::post`] sent.
 pub struct Letter<M> {
     /// Its text, if that was a greeting.
     pub greeting: Option<Greeting>,
@@ -39,19 +40,41 @@ pub enum CopyError {
     Denied,
 }
 
-/// Memory that endpoints can share, and a slow line between two of them to set it up over: on a
-/// host, memory files and Unix sockets. No method blocks. Those with defaults only add speed.
+/// Evidence that the memory of the fabric `F` is what it claims to be.
+pub struct SoundMemory<F: ?Sized>(PhantomData<fn(&F) -> &F>);
+
+impl<F: ?Sized> SoundMemory<F> {
+    /// # Safety
+    /// Each [`Fabric::Memory`] that `F` hands out is as [`SharedMemory::span`] says, and nothing
+    /// else in this process holds a reference into it. [`Fabric::TRUSTS_PEERS`] tells the truth.
+    pub const unsafe fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// Memory that endpoints can share, and a control connection between two of them to set it up
+/// over: on a host, memory files and Unix sockets. No method blocks. Those with defaults are
+/// optional. [`Shm::new_trusted`](super::Shm::new_trusted) says what memory safety rests on.
 pub trait Fabric: Send {
     /// Memory from [`allocate`](Self::allocate), or from a peer.
     type Memory: SharedMemory + 'static;
-    /// A reliable, ordered connection for letters.
+    /// A reliable, ordered connection for control messages.
     type Line: Send;
 
     /// The device's name in `TAGWIRE_DEVICES`.
     const NAME: &'static str = "shm";
 
-    /// Whether its memory also serves as windows, which needs any number of letters on a line.
+    /// Whether its memory also serves as windows, which needs any number of control messages.
     const HAS_WINDOWS: bool = true;
+
+    /// Whether peers can be relied on to leave alone what they have written, until it is read.
+    /// If not, the device copies all bytes out of shared memory before anything looks at them.
+    const TRUSTS_PEERS: bool = true;
+
+    /// What lets the safe [`Shm::new`](super::Shm::new) take this fabric.
+    fn sound_memory() -> Option<SoundMemory<Self>> {
+        None
+    }
 
     /// The most bytes that [`allocate`](Self::allocate) can have out at once.
     fn capacity(&self) -> usize {
@@ -61,7 +84,7 @@ pub trait Fabric: Send {
     /// Adds what `dial` needs beyond the endpoint's id and host.
     fn advertise(&mut self, _routes: &mut Routes) {}
 
-    /// Starts to take calls for `local`.
+    /// Starts to listen for `local`.
     fn listen(&mut self, local: &Address) -> Result<()>;
 
     /// At least `len` bytes that can be touched without a fault, whatever a peer does.
@@ -70,16 +93,16 @@ pub trait Fabric: Send {
     /// Frees what only served to post `memory`, which will not be posted again.
     fn posted(&mut self, _memory: &mut Self::Memory) {}
 
-    /// Opens a line that `news` will report as `link`. `None` means "try again later".
+    /// Opens a connection that `news` will report as `link`. `None` means "try again later".
     fn dial(&mut self, remote: &Address, link: Link) -> Result<Option<Self::Line>>;
 
-    /// Takes a call, if one waits, on a line that `news` will report as `link`.
+    /// Accepts a connection, if one waits, that `news` will report as `link`.
     fn pick_up(&mut self, link: Link) -> Option<Self::Line>;
 
-    /// Ends a line. The peer still gets the letters that were posted.
+    /// Closes a connection. The peer still gets the messages that were posted.
     fn hang_up(&mut self, line: Self::Line);
 
-    /// Sends a letter with the memory of these handles. `false` means "try again later".
+    /// Sends a control message with the memory of these handles. `false` means "try again later".
     fn post(
         &mut self,
         line: &Self::Line,
@@ -87,10 +110,33 @@ pub trait Fabric: Send {
         handles: &[u64],
     ) -> Result<bool>;
 
-    /// The next letter. After the last, an error if the peer has hung up or died.
+    /// Whether the memory in the last message must stay as it is until the peer has mapped it. The
+    /// device then puts off [`posted`](Self::posted).
+    fn is_lent(&self, _line: &Self::Line) -> bool {
+        false
+    }
+
+    /// Sends a frame behind our request, if the peer is known to take such and there is room.
+    fn post_frame(&mut self, _line: &Self::Line, _header: &[u8], _payload: &[u8]) -> bool {
+        false
+    }
+
+    /// Makes the peer's `post_frame` fail from now on. What it has sent can still be collected.
+    fn refuse_frames(&mut self, _line: &Self::Line) {}
+
+    /// The next control message. After the last, an error if the peer has closed or died.
     fn collect(&mut self, line: &Self::Line) -> Result<Option<Letter<Self::Memory>>>;
 
-    /// Lists some of the lines on which `collect` has something to say, and returns whether
+    /// Like [`collect`](Self::collect), but a frame goes to `frame` and counts as an empty message.
+    fn collect_with_frames(
+        &mut self,
+        line: &Self::Line,
+        _frame: &mut dyn FnMut(&[u8]),
+    ) -> Result<Option<Letter<Self::Memory>>> {
+        self.collect(line)
+    }
+
+    /// Lists some of the connections on which `collect` has something to say, and returns whether
     /// `pick_up` may.
     fn news(&mut self, lines: &mut heapless::Vec<Link, 64>) -> bool;
 
@@ -104,15 +150,17 @@ pub trait Fabric: Send {
         self.descriptor().is_some()
     }
 
-    /// Makes the peer's descriptor readable, as an empty letter does.
+    /// Makes the peer's descriptor readable, as an empty message does.
     fn wake(&mut self, _line: &Self::Line) {}
 
-    /// Whether this side can call [`barrier`](Self::barrier), and is reached by its peers' calls.
+    #[doc(hidden)]
+    #[deprecated = "the device needs no barriers"]
     fn has_barrier(&self) -> bool {
         false
     }
 
-    /// Runs a full memory fence on the CPU of each peer that has barriers. Returns whether it did.
+    #[doc(hidden)]
+    #[deprecated = "the device needs no barriers"]
     fn barrier(&mut self) -> bool {
         false
     }
@@ -121,6 +169,17 @@ pub trait Fabric: Send {
     fn can_copy(&self, _line: &Self::Line) -> bool {
         false
     }
+
+    /// Whether a peer may need [`permit_copies`](Self::permit_copies) before it can reach us.
+    fn restricts_copies(&self) -> bool {
+        false
+    }
+
+    /// Asks the system to let this peer copy to and from our memory.
+    fn permit_copies(&mut self, _line: &Self::Line) {}
+
+    /// Tells a memory checker that a peer may have stored these bytes, which it cannot have seen.
+    fn written_by_peer(&self, _bytes: Span) {}
 
     /// Copies between `local` and the peer's `remote`, in one step that starts by reading `remote`
     /// and in which the caller cannot be [`halted`](Self::halted).
@@ -137,7 +196,7 @@ pub trait Fabric: Send {
         Err(CopyError::Denied)
     }
 
-    /// Whether the peer is certainly not inside `copy`: it hung up, died or is stopped.
+    /// Whether the peer is certainly not inside `copy`: it closed, died or is stopped.
     fn halted(&mut self, _line: &Self::Line) -> bool {
         true
     }

@@ -1,38 +1,41 @@
 //! The `shm` device: rings in shared memory, and single copies between processes.
 //!
-//! It uses no OS. A [`Fabric`] supplies the memory, and a slow line to each peer that carries the
-//! handshake, wake-ups and news of death. Whatever a peer can write is checked before it is used.
+//! It uses no OS. A [`Fabric`] supplies the memory, and a control connection to each peer that
+//! carries the handshake, the first frames, wake-ups and news of death. On a host that is a Unix
+//! socket, so the code calls it one. Whatever a peer can write is checked before it is used.
 
-mod bell;
-mod channel;
+mod accept;
+mod connect;
+mod control;
 mod direct;
+mod doorbell;
 mod fabric;
-mod lines;
+mod link;
 #[cfg(all(test, loom))]
 mod model;
 mod progress;
 mod ring;
+mod rings;
 mod segment;
-mod set;
 mod sync;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::time::Duration;
 
-use bell::Bell;
-use channel::Channel;
 use direct::Direct;
-pub use fabric::{CopyError, Fabric, Letter, MAX_ENCLOSED, RemoteRange};
+use doorbell::Doorbell;
+pub use fabric::{CopyError, Fabric, Letter, MAX_ENCLOSED, RemoteRange, SoundMemory};
+use link::{Open, State};
+use rings::Rings;
 use segment::{Budget, Size};
-use set::LinkSet;
 use sync::Shared;
 use tagwire_core::address::{Routes, Secret};
 use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, MAX_HEADER, Peer, Sink};
+use tagwire_core::link::{LinkSet, LinkTable};
 use tagwire_core::memory::{SharedMemory, Span, try_box};
 use tagwire_core::settings::{Kind, Setting, Settings};
-use tagwire_core::slab::Slab;
-use tagwire_core::{Address, Descriptor, ErrorKind, Instant, Platform, Result};
+use tagwire_core::{Address, Descriptor, ErrorKind, Instant, Platform, Result, error};
 
 /// The budget for rings.
 pub static MEMORY: Setting = Setting {
@@ -59,51 +62,54 @@ pub static SINGLE_COPY: Setting = Setting {
     help: "Whether long messages are copied straight between processes, where the system allows.",
 };
 
+/// Whether peers are let in where the system restricts direct transfers.
+pub static PTRACER: Setting = Setting {
+    name: "TAGWIRE_SHM_PTRACER",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Whether a rank names its launcher as its tracer, where Yama would refuse its peers a \
+           single copy. Turn it off if the program sets PR_SET_PTRACER itself.",
+};
+
 /// The settings of this device.
-pub static SETTINGS: &[&Setting] = &[&MEMORY, &RING, &SINGLE_COPY];
+pub static SETTINGS: &[&Setting] = &[&MEMORY, &RING, &SINGLE_COPY, &PTRACER];
 
 /// A ring that stays empty for this long is no longer polled.
 const IDLE: Duration = Duration::from_millis(2);
 /// The longest sleep while there may be news that would not end it.
 const NAP: Duration = Duration::from_millis(2);
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "nearly all are open, and a box would slow each send"
-)]
-enum State<F: Fabric> {
-    Open(Channel<F>),
-    Calling(lines::Call<F>),
-    /// Someone has called, and has yet to say who it is.
-    Answering(F::Line),
-    /// Only the number is still taken.
-    Ended,
-}
-
-#[inline(always)]
-fn channel_of<F: Fabric>(links: &mut Slab<State<F>>, link: Link) -> Option<&mut Channel<F>> {
-    match links.get_mut(link) {
-        Some(State::Open(channel)) => Some(channel),
+/// The link, if it is open and not lost.
+fn open_link<F: Fabric>(links: &mut LinkTable<State<F>>, link: Link) -> Option<&mut Open<F>> {
+    match links.live(link) {
+        Some((_, State::Open(open))) => Some(open),
         _ => None,
     }
 }
 
 /// The shm device over the fabric `F`.
 pub struct Shm<F: Fabric> {
-    links: Slab<State<F>>,
-    /// The links whose rings are polled. The writers of the others ring the bell.
-    busy: LinkSet,
+    /// It points into `links`, so it is dropped first.
+    rings: Rings,
+    links: LinkTable<State<F>>,
     /// The links with direct transfers to do or to help with.
     copying: LinkSet,
     /// The links that have turned bytes down.
     full: LinkSet,
     /// The links whose greeting found no room.
-    unposted: LinkSet,
-    bell: Shared<Bell>,
-    bell_memory: F::Memory,
+    unsent: LinkSet,
+    /// The links that wait for a request.
+    accepting: LinkSet,
+    /// The links whose peers have accepted them, and which the endpoint has yet to hear of.
+    accepted: LinkSet,
+    /// How many open links we have ended. It wraps round to 1.
+    generation: u16,
+    doorbell: Shared<Doorbell>,
+    doorbell_memory: F::Memory,
     next_parking: Instant,
     budget: Budget,
     single_copy: bool,
+    permits_copies: bool,
     local: Address,
     platform: Arc<dyn Platform>,
     fabric: F,
@@ -111,65 +117,84 @@ pub struct Shm<F: Fabric> {
 
 impl<F: Fabric> Shm<F> {
     /// A device with no links, which holds one page of shared memory.
-    pub fn new(mut fabric: F, settings: &Settings, platform: Arc<dyn Platform>) -> Result<Self> {
-        let bell_memory = fabric.allocate(size_of::<Bell>())?;
+    ///
+    /// # Safety
+    /// The fabric's memory is as [`SoundMemory::new`] asks. Its `copy` moves exactly the bytes that
+    /// it is given, and its `halted` tells the truth.
+    pub unsafe fn new_trusted(
+        mut fabric: F,
+        settings: &Settings,
+        platform: Arc<dyn Platform>,
+    ) -> Result<Self> {
+        let doorbell_memory = fabric.allocate(size_of::<Doorbell>())?;
         Ok(Self {
-            links: Slab::default(),
-            busy: LinkSet::default(),
+            rings: Rings::default(),
+            links: LinkTable::default(),
             copying: LinkSet::default(),
             full: LinkSet::default(),
-            unposted: LinkSet::default(),
+            unsent: LinkSet::default(),
+            accepting: LinkSet::default(),
+            accepted: LinkSet::default(),
+            generation: 0,
             // SAFETY: the memory is kept beside it.
-            bell: unsafe { Bell::at(&bell_memory) }?,
-            bell_memory,
+            doorbell: unsafe { Doorbell::at(&doorbell_memory) }?,
+            doorbell_memory,
             next_parking: Instant(0),
             budget: Budget::new(settings, fabric.capacity())?,
             single_copy: settings.switch(&SINGLE_COPY)?,
+            permits_copies: settings.switch(&PTRACER)?,
             local: Address::new(0, 0, Secret::NONE, Routes::default()),
             platform,
             fabric,
         })
     }
 
-    /// Appends as much of `parts` as fits, unless that is under `least`.
-    #[inline(never)]
-    fn append(&mut self, link: Link, parts: &[&[u8]], least: usize) -> usize {
-        let Some(channel) = channel_of(&mut self.links, link) else {
-            return 0;
-        };
-        let written = channel.writer.write(parts, least);
-        if written > 0 {
-            channel.announce(&mut self.fabric);
+    /// Like [`new_trusted`](Self::new_trusted), without single copies, for a fabric that has
+    /// [`sound_memory`](Fabric::sound_memory). The fabrics of this project do.
+    #[deprecated = "use `new_trusted`, which takes any fabric and allows single copies"]
+    pub fn new(fabric: F, settings: &Settings, platform: Arc<dyn Platform>) -> Result<Self> {
+        if F::sound_memory().is_none() {
+            let why = "nothing vouches for this fabric's memory: use the unsafe `Shm::new_trusted`";
+            return Err(error!(Unsupported, "{why}"));
         }
-        if written < parts.iter().map(|part| part.len()).sum() {
-            self.full.insert(link);
-        }
-        written
+        // SAFETY: the fabric vouches for its memory, and without single copies the rest is not used.
+        let mut device = unsafe { Self::new_trusted(fabric, settings, platform) }?;
+        device.single_copy = false;
+        Ok(device)
     }
 
+    #[inline(never)]
+    fn send_long(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        let Some(rings) = self.rings.get(link) else {
+            return false;
+        };
+        let sent = rings.writer.send(header, payload);
+        if !sent {
+            self.full.insert(link);
+        } else if !rings.writer.is_watched() {
+            self.announce(link);
+        }
+        sent
+    }
+
+    /// The direct transfers of a link, made ready for the peer to take part in.
     fn direct(&mut self, link: Link) -> Option<&mut Direct> {
-        let channel = channel_of(&mut self.links, link).filter(|channel| !channel.lost)?;
-        channel.direct.as_mut()
+        let open = open_link(&mut self.links, link)?;
+        let direct = open.direct.as_mut()?;
+        if self.permits_copies {
+            direct.admit_peer(&mut self.fabric, &open.socket);
+        }
+        Some(direct)
     }
 }
 
 impl<F: Fabric> Drop for Shm<F> {
     fn drop(&mut self) {
-        (0..self.links.bound()).for_each(|link| self.end(link));
-    }
-}
-
-/// The two forms of `poll` differ only in whether the sink's type is known.
-macro_rules! poll {
-    ($device:ident, $sink:ident) => {{
-        let summoned = $device.bell.is_ringing() || !$device.copying.is_empty();
-        let attended = summoned && $device.attend($sink);
-        let (read, interruption) = $device.read_rings($sink);
-        if let Some((link, stop)) = interruption {
-            $device.interrupted(link, stop, $sink);
+        // A forked child only unmaps and closes its copies, which its parent's peers cannot notice.
+        if !self.platform.is_inherited() {
+            self.links.numbers().for_each(|link| self.end(link));
         }
-        attended | read
-    }};
+    }
 }
 
 impl<F: Fabric> Device for Shm<F> {
@@ -200,7 +225,7 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
-        self.call(peer, remote)
+        self.start_connecting(peer, remote)
     }
 
     fn disconnect(&mut self, link: Link) {
@@ -209,47 +234,69 @@ impl<F: Fabric> Device for Shm<F> {
 
     #[inline(always)]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
-        if let Some(channel) = channel_of(&mut self.links, link)
-            && channel.writer.send_short(header, payload)
+        if let Some(rings) = self.rings.get(link)
+            && rings.writer.send_short(header, payload)
         {
-            channel.announce(&mut self.fabric);
+            if !rings.writer.is_watched() {
+                core::hint::cold_path();
+                self.announce(link);
+            }
             return true;
         }
         // Only a copy's address is passed on, so that the short path has the header in registers.
         // Loading it from the stack would wait for the cache miss of the message before.
-        let len = header.len() + payload.len();
         heapless::Vec::<u8, MAX_HEADER>::from_slice(header)
-            .is_ok_and(|header| self.append(link, &[&header, payload], len) == len)
+            .is_ok_and(|header| self.send_long(link, &header, payload))
+    }
+
+    fn send_early(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        match open_link(&mut self.links, link) {
+            Some(open) => open.outbound.terms.extended && self.send_long(link, header, payload),
+            None => self.send_with_request(link, header, payload),
+        }
     }
 
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
-        self.append(link, parts, 1)
+        let Some(rings) = self.rings.get(link) else {
+            return 0;
+        };
+        let written = rings.writer.write(parts, 1);
+        if written > 0 && !rings.writer.is_watched() {
+            self.announce(link);
+        }
+        if written < parts.iter().map(|part| part.len()).sum() {
+            self.full.insert(link);
+        }
+        written
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
-        poll!(self, sink)
+        self.poll_rings(sink, |sink| sink)
     }
 
     #[inline(always)]
     fn poll_inline<S: Sink>(&mut self, sink: &mut S) -> bool {
-        poll!(self, sink)
+        self.poll_rings(sink, |sink| sink)
     }
 
     #[inline(always)]
     fn read_ahead(&mut self, link: Link, take: impl FnOnce(&[u8]) -> usize) {
-        if let Some(channel) = channel_of(&mut self.links, link).filter(|open| !open.lost) {
-            channel.read_ahead(&mut self.fabric, take);
+        if let Some(rings) = self.rings.get(link) {
+            rings.read_ahead::<F>(take);
+            if rings.reader.owes_room() {
+                self.return_room(link);
+            }
         }
     }
 
     #[inline(always)]
     fn is_silent(&mut self, link: Link, looks: u32) -> bool {
-        channel_of(&mut self.links, link).is_some_and(|channel| channel.is_silent(looks))
+        (self.rings.get(link)).is_some_and(|rings| rings.is_silent(looks))
     }
 
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
-        self.bell.wake_up();
-        self.serve_lines(sink);
+        self.doorbell.wake_up();
+        self.serve_sockets(sink);
         if now >= self.next_parking {
             self.next_parking = now + IDLE;
             self.park(false);
@@ -261,8 +308,8 @@ impl<F: Fabric> Device for Shm<F> {
         if !self.fall_asleep() {
             return None;
         }
-        // A ring is still busy only if the system has refused a barrier.
-        let reliable = self.fabric.wakes() && self.unposted.is_empty() && self.busy.is_empty();
+        // A ring is still polled only during its grace period.
+        let reliable = self.fabric.wakes() && self.unsent.is_empty() && !self.rings.is_polling();
         Some(if reliable {
             Instant::NEVER
         } else {
@@ -284,8 +331,9 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn conceal(&mut self, link: Link, exposure: &Exposure) {
-        if let Some(direct) = self.direct(link) {
-            direct.conceal(exposure);
+        let open = open_link(&mut self.links, link);
+        if let Some(direct) = open.and_then(|open| open.direct.as_mut()) {
+            direct.conceal(&self.fabric, exposure);
         }
     }
 
@@ -313,11 +361,11 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn share(&mut self, link: Link, memory: &dyn SharedMemory) {
-        if let Some(channel) = channel_of(&mut self.links, link)
-            && channel.welcome.is_none()
-            && self.fabric.post(&channel.line, None, &[memory.handle()]) == Ok(true)
+        if let (Some(open), Some(rings)) = (open_link(&mut self.links, link), self.rings.get(link))
+            && open.unsent_accept.is_none()
+            && self.fabric.post(&open.socket, None, &[memory.handle()]) == Ok(true)
         {
-            channel.writer.mention_letter();
+            rings.writer.mark_control();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! loom's check of the real ring, bell and board. `make loom` runs it.
+//! loom's check of the real ring, doorbell and board. `make loom` runs it.
 
 use core::ptr::slice_from_raw_parts_mut;
 use core::sync::atomic::Ordering;
@@ -12,8 +12,8 @@ pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 use loom::sync::{Arc, Notify};
 use loom::thread;
 
-use super::bell::Bell;
 use super::direct::{Board, Standing};
+use super::doorbell::Doorbell;
 use super::ring::{Chunk, Control, LINE, Reader, Ring, Slot, Writer};
 use super::sync::Shared;
 
@@ -21,12 +21,13 @@ use super::sync::Shared;
 thread_local! {
     /// What loom watches in place of each cache line of plain bytes.
     static LINES: RefCell<BTreeMap<usize, UnsafeCell<()>>> = RefCell::default();
-    static BARRIERS: Cell<bool> = const { Cell::new(false) };
+    static UNFENCED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A barrier makes a full fence of each compiler fence, which is all that the kernel promises.
+/// loom has no time, so it cannot check the grace period. It takes as given that a stamp shows by
+/// the end of one, which is as if the unfenced writer had fenced.
 pub fn compiler_fence(order: Ordering) {
-    if BARRIERS.get() {
+    if UNFENCED.get() {
         fence(order);
     }
 }
@@ -50,41 +51,41 @@ fn check(model: impl Fn() + Send + Sync + 'static) {
     builder.check(model);
 }
 
-/// An endpoint's bell, and what stands for its descriptor.
+/// An endpoint's doorbell, and what stands for its descriptor.
 #[derive(Default)]
 struct Sleeper {
-    bell: Bell,
+    doorbell: Doorbell,
     descriptor: Notify,
     signalled: AtomicU32,
 }
 
 impl Sleeper {
-    fn ring(&self) {
-        if self.bell.ring(0) {
+    fn notify(&self) {
+        if self.doorbell.notify(0) {
             self.signalled.swap(1, Ordering::Release);
             self.descriptor.notify();
         }
     }
 
-    /// Returns once the bell has rung. loom reports a lost wake-up as a deadlock.
+    /// Returns once the doorbell is marked. loom reports a lost wake-up as a deadlock.
     fn sleep(&self) {
-        let mut rung = false;
-        while !rung {
-            if self.bell.fall_asleep() {
+        let mut marked = false;
+        while !marked {
+            if self.doorbell.fall_asleep() {
                 while self.signalled.swap(0, Ordering::Acquire) == 0 {
                     self.descriptor.wait();
                 }
             }
-            self.bell.wake_up();
-            self.bell.answer(|_| rung = true);
+            self.doorbell.wake_up();
+            self.doorbell.take_marks(|_| marked = true);
         }
     }
 }
 
 /// Sends `chunks` through four slots and two lines of data. Both sides sleep whenever they can.
-fn stream(barriers: bool, chunks: &'static [usize]) {
+fn stream(unfenced: bool, chunks: &'static [usize]) {
     check(move || {
-        BARRIERS.set(barriers);
+        UNFENCED.set(unfenced);
         let control = Control::default();
         let slots: [Slot; 4] = Default::default();
         let mut bytes = [0u8; 3 * LINE];
@@ -104,7 +105,7 @@ fn stream(barriers: bool, chunks: &'static [usize]) {
         let theirs = sleepers.clone();
         let writer = thread::spawn(move || {
             let [reader, writer] = &*theirs;
-            write_all(Writer::new(ring, barriers), chunks, writer, reader);
+            write_all(Writer::new(ring, unfenced), chunks, writer, reader);
         });
         let expected: Vec<_> = (1..)
             .zip(chunks)
@@ -131,8 +132,8 @@ fn write_all(mut writer: Writer, chunks: &[usize], us: &Sleeper, peer: &Sleeper)
                 thread::yield_now();
             }
         }
-        if !writer.is_watched() && writer.must_ring() {
-            peer.ring();
+        if !writer.is_watched() && writer.must_notify() {
+            peer.notify();
         }
     }
 }
@@ -141,13 +142,14 @@ fn read(mut reader: Reader, len: usize, us: &Sleeper, peer: &Sleeper) -> Vec<u8>
     let mut received = Vec::new();
     while received.len() < len {
         if let Some(Chunk::Bytes(bytes)) = reader.next() {
-            received.extend(bytes);
+            // SAFETY: the writer keeps the protocol, as loom checks.
+            received.extend(unsafe { bytes.in_place() });
             if reader.owes_room() && reader.return_room() {
-                peer.ring();
+                peer.notify();
             }
         } else {
-            let fenced = reader.park() && BARRIERS.get();
-            if reader.is_parked(fenced) {
+            reader.park();
+            if reader.is_empty() {
                 us.sleep();
             }
         }
@@ -176,19 +178,21 @@ fn a_writer_that_sleeps_for_room_in_the_data_area_is_woken() {
 }
 
 #[test]
-fn no_ringer_of_a_shared_bell_goes_unheard() {
+fn no_notifier_of_a_shared_doorbell_goes_unheard() {
     check(|| {
-        let bell = Arc::new(Bell::default());
-        let ringers = [1, 70].map(|link| {
-            let bell = bell.clone();
-            thread::spawn(move || bell.ring(link))
+        let doorbell = Arc::new(Doorbell::default());
+        let notifiers = [1, 70].map(|link| {
+            let doorbell = doorbell.clone();
+            thread::spawn(move || doorbell.notify(link))
         });
         let mut heard = Vec::new();
-        bell.answer(|link| heard.push(link));
-        let asleep = bell.fall_asleep();
-        let woken = ringers.map(|ringer| ringer.join().unwrap()).contains(&true);
+        doorbell.take_marks(|link| heard.push(link));
+        let asleep = doorbell.fall_asleep();
+        let woken = notifiers
+            .map(|notifier| notifier.join().unwrap())
+            .contains(&true);
         assert!(heard.len() == 2 || !asleep || woken);
-        bell.answer(|link| heard.push(link));
+        doorbell.take_marks(|link| heard.push(link));
         heard.sort_unstable();
         assert_eq!(heard, [1, 70]);
     });
@@ -208,7 +212,7 @@ fn each_page_is_copied_once_and_before_the_transfer_ends() {
                 assert_eq!(board.jobs[0].len.load(Ordering::Relaxed), 3 * PAGE as u64);
                 pages[range.start / PAGE].set(pages[range.start / PAGE].get() + 1);
                 if board.claims[0].finish_helping(true) {
-                    owner.ring();
+                    owner.notify();
                 }
             }
         });
@@ -226,14 +230,14 @@ fn each_page_is_copied_once_and_before_the_transfer_ends() {
 }
 
 #[test]
-fn nothing_passes_a_gate_that_was_found_closed_and_empty() {
+fn nothing_passes_a_guard_that_was_found_closed_and_empty() {
     check(|| {
         let board = Arc::new(Board::default());
         let buffer = Arc::new(loom::cell::Cell::new(0));
         let shared = (board.clone(), buffer.clone());
-        let copier = thread::spawn(move || shared.0.gate.pass(0, 1, |_| shared.1.set(1)));
-        board.gate.close();
-        while board.gate.is_occupied() {
+        let copier = thread::spawn(move || shared.0.guard.pass(0, 1, |_| shared.1.set(1)));
+        board.guard.close();
+        while board.guard.is_occupied() {
             thread::yield_now();
         }
         buffer.set(2);

@@ -1,167 +1,183 @@
 //! Which rings are polled, and how polling gives way to sleep.
 
+use core::time::Duration;
+
 use tagwire_core::device::{Link, Sink};
 use tagwire_core::error;
 
-use super::bell::BITS;
-use super::channel::{Channel, Stop};
 use super::direct::Reach;
+use super::doorbell::BITS;
 use super::fabric::Fabric;
-use super::{Shm, State, channel_of};
+use super::rings::Stop;
+use super::{Shm, open_link};
 
-/// The most chunks that one ring delivers in a poll.
-const TURN: u32 = 64;
+/// How long an unfenced ring is polled after it was parked. A store takes microseconds to show.
+const GRACE: Duration = Duration::from_millis(1);
 
 impl<F: Fabric> Shm<F> {
-    /// Gives each busy ring a turn.
+    /// Gives each polled ring a turn, and returns whether there was any work.
     #[inline(always)]
-    pub(super) fn read_rings<S: Sink + ?Sized>(
+    pub(super) fn poll_rings<S: Sink + ?Sized>(
         &mut self,
         sink: &mut S,
-    ) -> (bool, Option<(Link, Stop)>) {
+        as_dyn: impl Fn(&mut S) -> &mut (dyn Sink + '_),
+    ) -> bool {
         let mut worked = false;
-        for (at, &link) in self.busy.iter().enumerate() {
-            let Some(channel) = channel_of(&mut self.links, link) else {
-                continue;
-            };
-            channel.reader.anticipate();
-            if channel.reader.is_empty() {
-                continue;
-            }
-            worked = true;
-            match channel.deliver(&mut self.fabric, sink, TURN) {
-                Stop::Done => {}
+        if self.doorbell.is_marked() || !self.copying.is_empty() {
+            worked = self.serve_doorbell_and_copies(as_dyn(sink));
+        }
+        // A turn ends when its ring has had room returned twice.
+        let (mut from, mut returned_once) = (0, usize::MAX);
+        while let Some((place, link, rings)) = self.rings.next_ready(from) {
+            (worked, from) = (true, place + 1);
+            match rings.deliver::<F, S>(sink) {
+                Stop::Empty => {}
                 Stop::Enough => {
-                    channel.writer.prepare_reply();
-                    // The rings that missed their turn come first next time.
-                    self.busy.rotate(at + 1);
+                    rings.writer.prepare_reply();
+                    if rings.reader.owes_room() {
+                        self.return_room(link);
+                    }
+                    self.rings.resume_after(place);
                     break;
                 }
-                stop => return (true, Some((link, stop))),
+                Stop::OwesRoom => {
+                    self.return_room(link);
+                    if core::mem::replace(&mut returned_once, place) != place {
+                        from = place;
+                    }
+                }
+                stop => {
+                    self.interrupted(link, stop, as_dyn(sink));
+                    break;
+                }
             }
         }
-        (worked, None)
+        worked
+    }
+
+    #[inline(never)]
+    pub(super) fn return_room(&mut self, link: Link) {
+        if (self.rings.get(link)).is_some_and(|rings| rings.reader.return_room()) {
+            self.notify(link);
+        }
+    }
+
+    /// Makes sure that the peer comes to read what was just written, if it may not be watching.
+    #[inline(never)]
+    pub(super) fn announce(&mut self, link: Link) {
+        if (self.rings.get(link)).is_some_and(|rings| rings.writer.must_notify()) {
+            self.notify(link);
+        }
+    }
+
+    fn notify(&mut self, link: Link) {
+        if let Some(open) = open_link(&mut self.links, link) {
+            open.notify(&mut self.fabric);
+        }
     }
 
     /// Deals with a slot that held no bytes.
     #[cold]
-    pub(super) fn interrupted(&mut self, link: Link, stop: Stop, sink: &mut dyn Sink) {
-        if stop == Stop::Letter {
-            self.read_letters(link, sink);
+    fn interrupted(&mut self, link: Link, stop: Stop, sink: &mut dyn Sink) {
+        if stop == Stop::Marker {
+            self.return_room(link);
+            self.read_control(link, sink);
         } else {
-            let error = error!(
-                Protocol,
-                "the peer wrote a chunk that does not fit its ring"
-            );
-            self.lose(link, error, sink);
+            let why = "the peer wrote a chunk that does not fit its ring";
+            self.report_lost(link, error!(Protocol, "{why}"), sink);
         }
     }
 
-    /// Answers the bell, and moves direct transfers on.
     #[inline(never)]
-    pub(super) fn attend(&mut self, sink: &mut dyn Sink) -> bool {
-        let bell = self.bell;
-        let rung = bell.is_ringing();
-        if rung {
-            bell.answer(|bit| {
-                for link in (bit..self.links.bound()).step_by(BITS) {
-                    self.heed(link, sink);
+    fn serve_doorbell_and_copies(&mut self, sink: &mut dyn Sink) -> bool {
+        let doorbell = self.doorbell;
+        let marked = doorbell.is_marked();
+        if marked {
+            doorbell.take_marks(|bit| {
+                for link in (bit..self.links.numbers().end).step_by(BITS) {
+                    self.on_notified(link, sink);
                 }
             });
+            self.open_accepted(sink);
         }
-        self.copy(sink) | rung
+        self.copy(sink) | marked
     }
 
-    fn heed(&mut self, link: Link, sink: &mut dyn Sink) {
-        match self.links.get(link) {
-            Some(State::Open(channel)) if !channel.lost => {
-                self.busy.insert(link);
-                if channel
-                    .direct
-                    .as_ref()
-                    .is_some_and(|direct| direct.is_busy())
-                {
-                    self.copying.insert(link);
-                }
-            }
-            Some(State::Calling(_)) => drop(self.read_letter(link, sink)),
-            _ => {}
+    fn on_notified(&mut self, link: Link, sink: &mut dyn Sink) {
+        let (Some(open), Some(rings)) = (open_link(&mut self.links, link), self.rings.get(link))
+        else {
+            return self.read_answer(link, sink);
+        };
+        if rings.reader.count() != 0 || !rings.reader.is_empty() {
+            open.inbound.end_lending(&mut self.fabric);
         }
+        if open.direct.as_ref().is_some_and(|direct| direct.is_busy()) {
+            self.copying.insert(link);
+        }
+        self.rings.start_polling(link);
     }
 
     fn copy(&mut self, sink: &mut dyn Sink) -> bool {
         let mut worked = false;
         self.copying.retain(|link| {
-            channel_of(&mut self.links, link).is_some_and(|channel| {
-                if channel.direct.as_mut().is_some_and(|direct| direct.post()) {
-                    channel.ring(&mut self.fabric);
-                }
-                let Channel {
-                    direct: Some(direct),
-                    line,
-                    ..
-                } = channel
-                else {
-                    return false;
-                };
-                let (fabric, platform) = (&mut self.fabric, &*self.platform);
-                let step = direct.step(
-                    &mut Reach {
-                        fabric,
-                        line,
-                        platform,
-                    },
-                    sink,
-                );
-                let busy = direct.is_busy();
-                if step.ring_peer {
-                    channel.ring(&mut self.fabric);
-                }
-                worked |= step.worked;
-                busy
-            })
+            let Some(open) = open_link(&mut self.links, link) else {
+                return false;
+            };
+            if open.direct.as_mut().is_some_and(|direct| direct.post()) {
+                open.notify(&mut self.fabric);
+            }
+            let Some(direct) = &mut open.direct else {
+                return false;
+            };
+            let reach = &mut Reach {
+                fabric: &mut self.fabric,
+                socket: &open.socket,
+                platform: &*self.platform,
+            };
+            let step = direct.step(reach, sink);
+            let busy = direct.is_busy();
+            if step.notify_peer {
+                open.notify(&mut self.fabric);
+            }
+            worked |= step.worked;
+            busy
         });
         worked
     }
 
     /// Stops polling the rings that are empty and, unless `all`, were so since the last call.
-    pub(super) fn park(&mut self, all: bool) {
-        let idle = |channel: &Channel<F>| all || channel.last_count == channel.reader.count();
-        let mut needs_barrier = false;
-        for &link in self.busy.iter() {
-            if let Some(channel) = channel_of(&mut self.links, link).filter(|open| idle(open)) {
-                needs_barrier |= channel.reader.park();
+    /// Returns whether all the polled rings were empty.
+    pub(super) fn park(&mut self, all: bool) -> bool {
+        let mut all_empty = true;
+        self.rings.retain_polled(|link, rings| {
+            let Some(open) = open_link(&mut self.links, link) else {
+                return false;
+            };
+            let count = rings.reader.count();
+            let is_idle = core::mem::replace(&mut open.last_count, count) == count || all;
+            if is_idle && rings.reader.park() {
+                open.grace_ends = self.platform.now() + GRACE;
             }
-        }
-        let fenced = needs_barrier && self.fabric.barrier();
-        self.busy.retain(|link| {
-            channel_of(&mut self.links, link).is_some_and(|channel| {
-                let parked = idle(channel) && channel.reader.is_parked(fenced);
-                channel.last_count = channel.reader.count();
-                !parked
-            })
+            // The clock comes first, so that the last look follows the end of the grace period.
+            let may_stop = is_idle && self.platform.now() >= open.grace_ends;
+            let is_empty = rings.reader.is_empty();
+            all_empty &= is_empty;
+            !(may_stop && is_empty)
         });
+        all_empty
     }
 
-    /// Asks the peers to ring for any news, and returns false if there is some already.
+    /// Asks the peers to notify us of any news, and returns false if there is some already.
     pub(super) fn fall_asleep(&mut self) -> bool {
         let mut quiet = self.copying.iter().all(|link| {
-            let direct = channel_of(&mut self.links, *link).and_then(|open| open.direct.as_ref());
+            let direct = open_link(&mut self.links, *link).and_then(|open| open.direct.as_ref());
             direct.is_none_or(|direct| direct.can_sleep())
         });
         self.full.retain(|link| {
-            let channel = channel_of(&mut self.links, link);
-            let waits = channel.is_some_and(|channel| channel.writer.await_room());
+            let waits = (self.rings.get(link)).is_some_and(|rings| rings.writer.await_room());
             quiet &= waits;
             waits
         });
-        if !quiet {
-            return false;
-        }
-        self.park(true);
-        let is_empty = |link: &Link| {
-            channel_of(&mut self.links, *link).is_none_or(|channel| channel.reader.is_empty())
-        };
-        self.busy.iter().all(is_empty) && self.bell.fall_asleep()
+        quiet && self.park(true) && self.doorbell.fall_asleep()
     }
 }

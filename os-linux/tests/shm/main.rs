@@ -3,19 +3,26 @@
 #![cfg(target_os = "linux")]
 
 mod direct;
+mod early;
+mod permission;
 mod rig;
+mod variant;
 
 use std::thread;
 
 use rig::{Side, pair, pattern};
 use tagwire_core::address::{Routes, Secret};
 use tagwire_core::device::Device;
+use tagwire_core::settings::Settings;
 use tagwire_core::{Address, ErrorKind};
+use tagwire_devices::shm::Shm;
+use tagwire_os_linux::Linux;
+use tagwire_os_posix::shm::Sockets;
 
 #[test]
 fn what_a_peer_wrote_arrives_before_its_end() {
     let (mut left, mut right) = (Side::new(&[]), Side::new(&[]));
-    left.call(&right.address).unwrap();
+    left.connect(&right.address).unwrap();
     right.run_until(|record| !record.links.is_empty());
     let bytes = pattern(20_000);
     assert_eq!(right.device.write(0, &[&bytes]), bytes.len());
@@ -29,7 +36,7 @@ fn what_a_peer_wrote_arrives_before_its_end() {
 }
 
 #[test]
-fn a_call_that_cannot_succeed_says_why() {
+fn a_connection_that_cannot_succeed_says_why() {
     let (mut left, mut right) = (Side::new(&[]), Side::new(&[]));
     let (id, host, secret) = (
         right.address.id(),
@@ -41,16 +48,17 @@ fn a_call_that_cannot_succeed_says_why() {
         (at(!id, host), "does not listen"),
         (at(id, !host), "another host"),
     ] {
-        let error = left.call(&remote).unwrap_err();
+        let error = left.connect(&remote).unwrap_err();
         assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains(why));
     }
-    left.call(&right.address.with_secret(Secret::NONE)).unwrap();
+    left.connect(&right.address.with_secret(Secret::NONE))
+        .unwrap();
     right.step();
     left.run_until(|record| !record.lost.is_empty());
     assert!(left.record.lost[0].to_string().contains("secret"));
     assert!(right.record.links.is_empty());
 
-    left.call(&at(id, 0)).unwrap();
+    left.connect(&at(id, 0)).unwrap();
     right.run_until(|record| !record.links.is_empty());
 }
 
@@ -59,17 +67,17 @@ fn rings_shrink_to_fit_the_budget_and_then_name_it() {
     let mut hub = Side::new(&[("TAGWIRE_SHM_MEMORY", "36K")]);
     let mut spoke = Side::new(&[]);
     let links = [(); 3].map(|()| hub.link_to(&mut spoke));
-    let error = hub.call(&spoke.address).unwrap_err();
+    let error = hub.connect(&spoke.address).unwrap_err();
     assert!(error.to_string().contains("TAGWIRE_SHM_MEMORY"));
     hub.device.disconnect(links[0].0);
-    hub.call(&spoke.address).unwrap();
+    hub.connect(&spoke.address).unwrap();
 }
 
 #[test]
-fn a_call_that_crosses_the_one_with_the_last_ring_is_not_refused_for_good() {
+fn a_request_that_crosses_the_one_with_the_last_ring_is_not_refused_for_good() {
     let (mut tight, mut other) = (Side::new(&[("TAGWIRE_SHM_MEMORY", "12K")]), Side::new(&[]));
-    let ours = tight.call(&other.address).unwrap();
-    other.call(&tight.address).unwrap();
+    let ours = tight.connect(&other.address).unwrap();
+    other.connect(&tight.address).unwrap();
     tight.step();
     other.run_until(|record| !record.lost.is_empty() && !record.links.is_empty());
     assert_eq!(other.record.lost[0].kind(), ErrorKind::Crossed);
@@ -143,4 +151,18 @@ fn no_wake_up_is_lost_when_both_sides_sleep_at_every_chance() {
         }
     }
     assert!(echo.join().unwrap().record.bytes.is_empty());
+}
+
+#[test]
+#[allow(deprecated)]
+fn the_safe_constructor_takes_only_a_fabric_that_vouches_for_its_memory() {
+    let (settings, platform) = (Settings::default(), Side::new(&[]).platform);
+    let stock = Shm::new(
+        Sockets::<Linux>::new().unwrap(),
+        &settings,
+        platform.clone(),
+    );
+    assert_eq!(stock.unwrap().limits().direct, usize::MAX);
+    let error = Shm::new(variant::Liar, &settings, platform).err().unwrap();
+    assert!(error.to_string().contains("new_trusted"));
 }

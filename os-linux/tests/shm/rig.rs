@@ -9,7 +9,9 @@ use tagwire_core::handshake::Refusal;
 use tagwire_core::memory::{SharedMemory, Span};
 use tagwire_core::settings::Settings;
 use tagwire_core::{Address, Error, JobKey, Platform};
-use tagwire_os_linux::{LinuxPlatform, shm};
+use tagwire_devices::shm::Shm;
+use tagwire_os_linux::{Linux, LinuxPlatform};
+use tagwire_os_posix::shm::{Sharing, Sockets};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -23,12 +25,22 @@ pub struct Record {
     /// With the number of bytes that came before each.
     pub mapped: Vec<(usize, Box<dyn SharedMemory>)>,
     pub sated: bool,
+    /// What to answer a request with, in place of a yes.
+    pub refusal: Option<Refusal>,
+    /// The sender's id, for each early frame. The frames join `bytes`.
+    pub early: Vec<u64>,
 }
 
 impl Sink for Record {
     fn accept(&mut self, link: Link, _: &Address) -> Result<Peer, Refusal> {
+        self.refusal.map_or(Ok(()), Err)?;
         self.links.push(link);
         Ok(Peer::from_index(link))
+    }
+
+    fn early(&mut self, remote: &Address, frame: &[u8]) {
+        self.early.push(remote.id());
+        self.bytes.extend(frame);
     }
 
     fn connected(&mut self, _: Peer, link: Link) {
@@ -58,8 +70,8 @@ impl Sink for Record {
     }
 }
 
-pub struct Side {
-    pub device: shm::Shm,
+pub struct Side<S: Sharing = Linux> {
+    pub device: Shm<Sockets<S>>,
     pub record: Record,
     pub address: Address,
     pub platform: Arc<LinuxPlatform>,
@@ -67,6 +79,12 @@ pub struct Side {
 
 impl Side {
     pub fn new(chosen: &[(&str, &str)]) -> Self {
+        Self::on_system(chosen)
+    }
+}
+
+impl<S: Sharing> Side<S> {
+    pub fn on_system(chosen: &[(&str, &str)]) -> Self {
         let platform = Arc::new(LinuxPlatform::new().unwrap());
         let mut settings = Settings::default();
         for (name, value) in chosen {
@@ -75,7 +93,9 @@ impl Side {
         let id = platform.random().unwrap();
         let secret = JobKey([7; 16]).secret_of(id);
         let address = Address::new(id, platform.host(), secret, Routes::default());
-        let mut device = shm::open(&settings, platform.clone()).unwrap();
+        let sockets = Sockets::new().unwrap();
+        // SAFETY: each system here copies as Linux does, or not at all.
+        let mut device = unsafe { Shm::new_trusted(sockets, &settings, platform.clone()) }.unwrap();
         device.start(&address).unwrap();
         platform.watch(device.descriptor().as_slice()).unwrap();
         Self {
@@ -86,7 +106,7 @@ impl Side {
         }
     }
 
-    pub fn call(&mut self, remote: &Address) -> tagwire_core::Result<Link> {
+    pub fn connect(&mut self, remote: &Address) -> tagwire_core::Result<Link> {
         self.device.connect(Peer::from_index(0), remote)
     }
 
@@ -118,9 +138,9 @@ impl Side {
     }
 
     /// Connects to `callee`, and returns the link's number on each side.
-    pub fn link_to(&mut self, callee: &mut Self) -> (Link, Link) {
+    pub fn link_to(&mut self, callee: &mut Side<impl Sharing>) -> (Link, Link) {
         let known = callee.record.links.len();
-        let link = self.call(&callee.address).unwrap();
+        let link = self.connect(&callee.address).unwrap();
         callee.run_until(|record| record.links.len() > known);
         self.run_until(|record| record.links.last() == Some(&link));
         (link, callee.record.links[known])

@@ -1,109 +1,60 @@
 //! The shm device's [`Fabric`] on a host: memory files, passed over Unix sockets.
 
-mod letters;
+mod lending;
+mod listeners;
 mod mapping;
+mod messages;
 mod name;
 pub mod named;
+mod sharing;
 
-use std::io::{self, ErrorKind as IoKind};
-use std::marker::PhantomData;
+use std::io::{self, ErrorKind as IoKind, IoSlice};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use listeners::{LISTENER, Listeners, extended_id};
 pub use mapping::Mapping;
 pub use name::private_folder;
-use socket2::{Domain, SockAddr, Socket, Type};
-use tagwire_core::device::{Direction, Link};
+pub use sharing::{Credentials, Sharing};
+use socket2::{Domain, Socket, Type};
+use tagwire_core::device::{Direction, Link, MAX_HEADER, MAX_INJECT};
 use tagwire_core::handshake::Greeting;
 use tagwire_core::memory::Span;
 use tagwire_core::{Address, Descriptor, Error, ErrorKind, Result, error};
-use tagwire_devices::shm::{CopyError, Fabric, Letter, MAX_ENCLOSED, RemoteRange};
+use tagwire_devices::shm::{CopyError, Fabric, Letter, MAX_ENCLOSED, RemoteRange, SoundMemory};
 use zerocopy::IntoBytes;
 
-use crate::errno::{OrExplain, explain, retry};
-use crate::platform::System;
+use crate::errno::{OrExplain, explain};
 use crate::readiness::{Event, Interest, Readiness, pollfd};
 
-const LISTENER: u64 = u64::MAX;
+// The first byte of a message that is not a greeting. The first release knows only `EMPTY`.
+/// Nothing follows. A message of no bytes would read as the end of the connection.
+const EMPTY: u8 = 0;
+/// A frame follows.
+const FRAME: u8 = 1;
+/// The names of memory files follow, and then any greeting.
+const LENT: u8 = 2;
+const LONGEST_FRAME: usize = MAX_HEADER + MAX_INJECT;
 
-/// Who is at the other end of a socket, as the kernel tells it.
-#[derive(Clone, Copy, Debug)]
-pub struct Credentials {
-    /// Its effective user.
-    pub user: libc::uid_t,
-    /// Its process, unless that has no id where we are.
-    pub process: Option<libc::pid_t>,
-}
-
-/// What [`Sockets`] needs of an operating system. The methods with defaults only add speed, and
-/// are described at their namesakes in [`Fabric`].
-pub trait Sharing: System {
-    /// Where the endpoint with this id listens. A path must lie in a [`private_folder`] that holds
-    /// nothing else, and have no extension.
-    fn socket_address(id: u64) -> io::Result<SockAddr>;
-
-    /// Who is at the other end of `socket`.
-    fn credentials(socket: BorrowedFd<'_>) -> io::Result<Credentials>;
-
-    /// A nameless file of `len` bytes whose pages are all there.
-    fn memory_file(len: u64) -> io::Result<OwnedFd>;
-
-    /// Whether a file from a peer can never shrink, which would fault a mapping of it.
-    fn is_stable(file: BorrowedFd<'_>) -> bool;
-
-    /// Flags for `recvmsg`, to close the descriptors that it brings on `exec`.
-    const RECEIVE_FLAGS: libc::c_int = 0;
-
-    /// Whether [`copy`](Self::copy) exists.
-    const COPIES: bool = false;
-
-    /// Prepares this process for barriers, and returns whether it has them.
-    fn join_barriers() -> bool {
-        false
-    }
-
-    /// See [`Fabric::barrier`].
-    fn barrier() -> bool {
-        false
-    }
-
-    /// See [`Fabric::copy`].
-    ///
-    /// # Safety
-    /// `local` is valid for that use.
-    unsafe fn copy(
-        _process: libc::pid_t,
-        _direction: Direction,
-        _local: Span,
-        _remote: &RemoteRange,
-    ) -> Result<(), CopyError> {
-        Err(CopyError::Denied)
-    }
-
-    /// Whether every thread of `process` is stopped or gone.
-    fn is_halted(_process: libc::pid_t) -> bool {
-        false
-    }
-}
-
-/// A connection to a process of our own user.
+/// A control connection to a process of our own user.
 pub struct Line {
     socket: Socket,
     process: Option<libc::pid_t>,
+    /// It was made by the second name, so the peer knows `FRAME` and `LENT`.
+    extended: bool,
+    /// Our last memory went by name.
+    lent: AtomicBool,
+    /// Why it is not watched. It then serves only to refuse the request that it holds.
+    fault: Option<Error>,
 }
 
 /// The fabric of one endpoint on the system `S`.
 pub struct Sockets<S: Sharing> {
     readiness: S::Readiness,
-    listener: Socket,
-    name: Option<name::Name>,
-    /// Given up when descriptors run out, to take a call and tell the caller so.
-    spare: Option<Socket>,
-    /// The listener has a call that we cannot take, so it is out of the set.
-    deaf: bool,
+    listeners: Listeners<S>,
     host: u32,
-    barriers: bool,
-    system: PhantomData<fn() -> S>,
 }
 
 fn new_socket() -> Result<Socket> {
@@ -118,23 +69,21 @@ fn gone() -> Error {
     )
 }
 
+fn is_absent(cause: &io::Error) -> bool {
+    matches!(cause.kind(), IoKind::ConnectionRefused | IoKind::NotFound)
+}
+
 impl<S: Sharing> Sockets<S> {
     /// Opens the descriptors that an endpoint needs whatever its peers.
     pub fn new() -> Result<Self> {
-        let listener = new_socket()?;
         Ok(Self {
+            listeners: Listeners::new()?,
             readiness: S::Readiness::new()?,
-            spare: listener.try_clone().ok(),
-            listener,
-            name: None,
-            deaf: false,
             host: 0,
-            barriers: S::join_barriers(),
-            system: PhantomData,
         })
     }
 
-    fn adopt(&mut self, socket: Socket, link: Link) -> Result<Line> {
+    fn adopt(&mut self, socket: Socket, extended: bool, link: Link) -> Result<Line> {
         let Credentials { user, process } =
             S::credentials(socket.as_fd()).or_explain("ask who the peer is")?;
         // SAFETY: `geteuid` has no requirements.
@@ -144,37 +93,27 @@ impl<S: Sharing> Sockets<S> {
                 "the peer runs as another user ({user})"
             ));
         }
-        self.readiness
-            .add(socket.as_raw_fd(), link.into(), Interest::READ)?;
-        Ok(Line { socket, process })
+        let watched = (self.readiness).add(socket.as_raw_fd(), link.into(), Interest::READ);
+        Ok(Line {
+            socket,
+            process,
+            extended,
+            lent: AtomicBool::new(false),
+            fault: watched.err(),
+        })
     }
 
-    fn accept(&mut self) -> io::Result<Socket> {
-        let accept = || {
-            retry(|| {
-                self.listener
-                    .accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
-            })
-        };
-        let accepted = match accept() {
-            Err(cause) if cause.raw_os_error() == Some(libc::EMFILE) && self.spare.is_some() => {
-                self.spare = None;
-                accept()
-            }
-            accepted => accepted,
-        };
-        accepted.map(|(socket, _)| socket)
-    }
-
-    fn hear(&mut self) -> Result<()> {
-        self.readiness
-            .add(self.listener.as_raw_fd(), LISTENER, Interest::READ)
-    }
-
-    fn keep_a_spare(&mut self) {
-        if self.spare.is_none() {
-            self.spare = self.listener.try_clone().ok();
+    /// The kernel limits the descriptors that all of a user's processes have in transit, and a
+    /// peer that computes leaves ours there. Past that limit, the peer opens them by name.
+    fn lend(line: &Line, files: &[RawFd], greeting: &[u8]) -> io::Result<()> {
+        if !line.extended || !line.process.is_some_and(S::can_lend) {
+            return Err(io::Error::from_raw_os_error(libc::ETOOMANYREFS));
         }
+        let names = lending::Names::of(files)?;
+        let parts = [&[LENT], names.as_bytes(), greeting].map(IoSlice::new);
+        messages::send(&line.socket, &parts, &[])?;
+        line.lent.store(true, Relaxed);
+        Ok(())
     }
 }
 
@@ -182,12 +121,14 @@ impl<S: Sharing> Fabric for Sockets<S> {
     type Memory = Mapping;
     type Line = Line;
 
+    fn sound_memory() -> Option<SoundMemory<Self>> {
+        // SAFETY: a `Mapping` is a mapping of its own, and its peer a process of our own user.
+        Some(unsafe { SoundMemory::new() })
+    }
+
     fn listen(&mut self, local: &Address) -> Result<()> {
         self.host = local.host();
-        self.name = S::socket_address(local.id())
-            .and_then(|address| name::listen(&self.listener, &address))
-            .or_explain("listen on a Unix socket")?;
-        self.hear()
+        self.listeners.listen(local.id(), &mut self.readiness)
     }
 
     fn allocate(&mut self, len: usize) -> Result<Mapping> {
@@ -206,37 +147,40 @@ impl<S: Sharing> Fabric for Sockets<S> {
             ));
         }
         let socket = new_socket()?;
-        match S::socket_address(remote.id()).and_then(|address| name::connect(&socket, &address)) {
-            Ok(()) => self.adopt(socket, link).map(Some),
+        let connect = |id| S::socket_address(id).and_then(|name| name::connect(&socket, &name));
+        let connected = match S::DRAINS_AFTER_SHUTDOWN.then(|| connect(extended_id(remote.id()))) {
+            Some(result) if !result.as_ref().is_err_and(is_absent) => result.map(|()| true),
+            _ => connect(remote.id()).map(|()| false),
+        };
+        match connected {
+            Ok(extended) => {
+                let mut line = self.adopt(socket, extended, link)?;
+                line.fault.take().map_or(Ok(Some(line)), Err)
+            }
             Err(cause) if matches!(cause.kind(), IoKind::WouldBlock | IoKind::Interrupted) => {
                 Ok(None)
             }
-            Err(cause) if matches!(cause.kind(), IoKind::ConnectionRefused | IoKind::NotFound) => {
-                Err(error!(
-                    Unreachable,
-                    "the peer does not listen on this host: it is elsewhere, gone, or has shm off"
-                ))
-            }
+            Err(cause) if is_absent(&cause) => Err(error!(
+                Unreachable,
+                "the peer does not listen on this host: it is elsewhere, gone, or has shm off"
+            )),
             Err(cause) => Err(explain("connect a Unix socket", cause)),
         }
     }
 
     fn pick_up(&mut self, link: Link) -> Option<Line> {
-        let refused = match self.accept() {
-            Ok(socket) => {
-                return self
-                    .adopt(socket, link)
-                    .inspect_err(|error| log::info!("shm: {error}"))
-                    .ok();
+        // Strangers must not hide the peers behind them, nor keep us here.
+        for _ in 0..listeners::BACKLOG {
+            let (socket, extended) = self.listeners.accept(&mut self.readiness)?;
+            match self.adopt(socket, extended, link) {
+                Ok(line) => {
+                    if line.fault.is_some() {
+                        self.refuse_frames(&line);
+                    }
+                    return Some(line);
+                }
+                Err(error) => log::info!("shm: {error}"),
             }
-            Err(cause) => cause,
-        };
-        if refused.kind() == IoKind::WouldBlock {
-            self.keep_a_spare();
-            self.deaf = self.deaf && self.hear().is_err();
-        } else if !std::mem::replace(&mut self.deaf, true) {
-            log::warn!("shm: {}", explain("take a peer's call", refused));
-            self.readiness.remove(self.listener.as_raw_fd());
         }
         None
     }
@@ -246,7 +190,7 @@ impl<S: Sharing> Fabric for Sockets<S> {
         // Closing alone would go unnoticed while a forked child holds a copy.
         let _ = line.socket.shutdown(Shutdown::Both);
         drop(line);
-        self.keep_a_spare();
+        self.listeners.keep_a_spare();
     }
 
     fn post(&mut self, line: &Line, greeting: Option<&Greeting>, handles: &[u64]) -> Result<bool> {
@@ -255,49 +199,84 @@ impl<S: Sharing> Fabric for Sockets<S> {
             .take(MAX_ENCLOSED)
             .map(|handle| *handle as RawFd)
             .collect();
-        // An empty message would read as the end of the line.
-        let text = greeting.map_or(&[0][..], Greeting::as_bytes);
-        let Err(cause) = letters::send(&line.socket, text, &files) else {
-            return Ok(true);
+        let text = greeting.map_or(&[EMPTY][..], Greeting::as_bytes);
+        line.lent.store(false, Relaxed);
+        let sent = match messages::send(&line.socket, &[IoSlice::new(text)], &files) {
+            Err(cause) if cause.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                Self::lend(line, &files, text)
+            }
+            sent => sent,
         };
+        let Err(cause) = sent else { return Ok(true) };
         match cause.raw_os_error() {
-            // A user's descriptors in transit are limited, but their receivers will take them.
             Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS) => Ok(false),
             Some(libc::EPIPE | libc::ECONNRESET) => Err(gone()),
             _ => Err(explain("send on a Unix socket", cause)),
         }
     }
 
+    fn is_lent(&self, line: &Line) -> bool {
+        line.lent.load(Relaxed)
+    }
+
+    fn post_frame(&mut self, line: &Line, header: &[u8], payload: &[u8]) -> bool {
+        let parts = [&[FRAME], header, payload].map(IoSlice::new);
+        line.extended
+            && header.len() + payload.len() <= LONGEST_FRAME
+            && messages::send(&line.socket, &parts, &[]).is_ok()
+    }
+
+    fn refuse_frames(&mut self, line: &Line) {
+        // This fails only on a connection that has ended anyway.
+        let _ = line.socket.shutdown(Shutdown::Read);
+    }
+
     fn collect(&mut self, line: &Line) -> Result<Option<Letter<Mapping>>> {
-        let mut text = [0; Greeting::LEN];
-        let mut receive = || letters::receive(&line.socket, &mut text, S::RECEIVE_FLAGS);
+        self.collect_with_frames(line, &mut |_| ())
+    }
+
+    fn collect_with_frames(
+        &mut self,
+        line: &Line,
+        frame: &mut dyn FnMut(&[u8]),
+    ) -> Result<Option<Letter<Mapping>>> {
+        let mut text = [0; 1 + LONGEST_FRAME];
+        let mut receive = || messages::receive(&line.socket, &mut text, S::RECEIVE_FLAGS);
         let received = match receive() {
-            // A reset is reported once, ahead of the letters that came before it.
+            // A reset is reported once, ahead of the messages that came before it.
             Err(cause) if cause.kind() == IoKind::ConnectionReset => receive(),
             received => received,
         };
-        match received {
-            Ok((0, _)) => Err(gone()),
-            Ok((len, files)) => Ok(Some(Letter {
-                greeting: Greeting::parse(&text[..len]),
-                enclosed: files
-                    .or_explain("receive a peer's memory")
-                    .and_then(|files| files.into_iter().map(Mapping::adopt::<S>).collect()),
-            })),
-            Err(cause) if cause.kind() == IoKind::WouldBlock => Ok(None),
-            Err(cause) => Err(explain("receive on a Unix socket", cause)),
-        }
+        let (text, files) = match received {
+            Ok((0, _)) => return Err(gone()),
+            Ok((len, files)) => (&text[..len], files),
+            Err(cause) if cause.kind() == IoKind::WouldBlock => return Ok(None),
+            Err(cause) => return Err(explain("receive on a Unix socket", cause)),
+        };
+        let (text, files) = match text {
+            [FRAME, bytes @ ..] => {
+                frame(bytes);
+                (&[][..], files)
+            }
+            [LENT, rest @ ..] => lending::borrow::<S>(line.process, rest),
+            _ => (text, files),
+        };
+        let files = (line.fault.clone()).map_or(files.or_explain("receive a peer's memory"), Err);
+        Ok(Some(Letter {
+            greeting: Greeting::parse(text),
+            enclosed: files.and_then(|files| files.into_iter().map(Mapping::adopt::<S>).collect()),
+        }))
     }
 
     fn news(&mut self, lines: &mut heapless::Vec<Link, 64>) -> bool {
-        let mut calls = self.deaf;
+        let mut has_connections = !self.listeners.are_watched();
         for event in self.readiness.ready(&mut [Event::default(); 64]) {
             match event.token {
-                LISTENER => calls = true,
+                LISTENER => has_connections = true,
                 link => drop(lines.push(link as Link)),
             }
         }
-        calls
+        has_connections
     }
 
     fn descriptor(&self) -> Option<Descriptor> {
@@ -305,20 +284,26 @@ impl<S: Sharing> Fabric for Sockets<S> {
     }
 
     fn wakes(&self) -> bool {
-        !self.deaf && self.descriptor().is_some()
+        self.listeners.are_watched() && self.descriptor().is_some()
     }
 
     fn wake(&mut self, line: &Line) {
-        // A line that is full has woken its peer already, and a broken one is news of its own.
-        let _ = self.post(line, None, &[]);
+        // A socket that is full has woken its peer already, and a broken one is news of its own.
+        let _ = messages::send(&line.socket, &[IoSlice::new(&[EMPTY])], &[]);
     }
 
-    fn has_barrier(&self) -> bool {
-        self.barriers
+    fn restricts_copies(&self) -> bool {
+        S::restricts_copies()
     }
 
-    fn barrier(&mut self) -> bool {
-        S::barrier()
+    fn permit_copies(&mut self, line: &Line) {
+        if let Some(process) = line.process {
+            S::permit_copies(process);
+        }
+    }
+
+    fn written_by_peer(&self, bytes: Span) {
+        S::written_by_peer(bytes);
     }
 
     fn can_copy(&self, _: &Line) -> bool {

@@ -16,7 +16,7 @@ use crate::errno::{check, retry};
 use crate::readiness::{Interest, pollfd};
 
 const LOCK: &str = "lock";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes `folder` unless it exists, and checks that no other user can use it.
 pub fn private_folder(folder: &Path) -> io::Result<()> {
@@ -65,7 +65,7 @@ pub(super) fn connect(socket: &Socket, address: &SockAddr) -> io::Result<()> {
 impl Name {
     fn take(path: &Path) -> io::Result<Self> {
         sweep(path.parent().unwrap_or(path));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             if let Some(name) = Self::try_take(path)? {
                 return Ok(name);

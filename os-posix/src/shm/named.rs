@@ -1,7 +1,7 @@
 //! Memory that the processes of one user find by name. The name belongs to a socket, on which a
 //! thread hands out the memory, so both vanish with a killed process.
 
-use std::io::{self, ErrorKind as IoKind};
+use std::io::{self, ErrorKind as IoKind, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -15,11 +15,11 @@ use tagwire_core::memory::{SharedMemory, Span};
 use tagwire_core::{ErrorKind, Result, error};
 
 use super::name::{Name, listen};
-use super::{Mapping, Sharing, letters};
+use super::{Mapping, Sharing, messages};
 use crate::errno::{OrExplain, explain, retry};
 use crate::wait;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// Maps the memory called `name`. If there is none, `create` is the length to make it with, and
@@ -28,7 +28,7 @@ pub fn open<S: Sharing>(name: &str, create: Option<usize>) -> Result<Box<dyn Sha
     let digest = Secret::NONE.sign(format!("{}/{name}", user()).as_bytes());
     let address =
         S::socket_address(u128::from_le_bytes(digest) as u64).or_explain("name a socket")?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         // Another process may be half way through creating the name, or through dropping it.
         let absent = match fetch::<S>(&address, name) {
@@ -65,8 +65,8 @@ fn new_socket() -> Result<Socket> {
 fn fetch<S: Sharing>(address: &SockAddr, name: &str) -> Result<Mapping> {
     let socket = new_socket()?;
     socket
-        .set_read_timeout(Some(PATIENCE))
-        .and_then(|()| socket.set_write_timeout(Some(PATIENCE)))
+        .set_read_timeout(Some(TIMEOUT))
+        .and_then(|()| socket.set_write_timeout(Some(TIMEOUT)))
         .and_then(|()| retry(|| socket.connect(address)))
         .map_err(|cause| match cause.kind() {
             IoKind::NotFound => io::Error::from_raw_os_error(libc::ECONNREFUSED),
@@ -76,7 +76,7 @@ fn fetch<S: Sharing>(address: &SockAddr, name: &str) -> Result<Mapping> {
     if !is_own_user::<S>(&socket) {
         return Err(error!(Denied, "another user has taken the name {name:?}"));
     }
-    let file = letters::receive(&socket, &mut [0], S::RECEIVE_FLAGS)
+    let file = messages::receive(&socket, &mut [0], S::RECEIVE_FLAGS)
         .and_then(|(_, files)| Ok(files?.pop()))
         .or_explain(format_args!("receive the memory of {name:?}"))?;
     Mapping::adopt::<S>(file.ok_or_else(|| error!(PeerLost, "{name:?} is no longer shared"))?)
@@ -98,9 +98,9 @@ impl Offered {
         listener.set_nonblocking(true).or_explain("listen")?;
         let (stop, stopped) = UnixStream::pair().or_explain("open a Unix socket")?;
         let (mapping, listener) = (Mapping::create::<S>(len)?, Arc::new(listener));
-        let (calls, file) = (listener.clone(), mapping.handle() as RawFd);
+        let (served, file) = (listener.clone(), mapping.handle() as RawFd);
         let serve: fn(&Socket, &UnixStream, RawFd) = serve::<S>;
-        let server = crate::thread::spawn("tagwire-share", move || serve(&calls, &stopped, file))?;
+        let server = crate::thread::spawn("tagwire-share", move || serve(&served, &stopped, file))?;
         Ok(Self {
             mapping,
             listener,
@@ -116,9 +116,9 @@ fn serve<S: Sharing>(listener: &Socket, stopped: &UnixStream, file: RawFd) {
     let watched = [listener.as_raw_fd(), stopped.as_raw_fd()];
     while !matches!(wait::readable(watched, None), Ok([_, true])) {
         match listener.accept() {
-            // A caller that has gone needs no answer.
-            Ok((caller, _)) if is_own_user::<S>(&caller) => {
-                let _ = letters::send(&caller, &[0], &[file].into_iter().collect());
+            // A client that has gone needs no answer.
+            Ok((client, _)) if is_own_user::<S>(&client) => {
+                let _ = messages::send(&client, &[IoSlice::new(&[0])], &[file]);
             }
             Ok(_) => {}
             Err(_) => thread::sleep(PAUSE),
@@ -131,7 +131,7 @@ impl Drop for Offered {
         // A forked child has no thread, and must leave its parent's socket open.
         let server = self.server.take();
         if self.process == std::process::id() && self.stop.shutdown(Shutdown::Both).is_ok() {
-            // Where a listener allows this, it turns callers away even if a child holds a copy.
+            // Where a listener allows this, it turns clients away even if a child holds a copy.
             _ = self.listener.shutdown(Shutdown::Both);
             drop(server.map(JoinHandle::join));
         } else {

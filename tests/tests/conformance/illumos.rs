@@ -20,11 +20,10 @@ fn open(name: &str, settings: &Settings) -> Result<Parts> {
     let platform: Arc<dyn Platform> = Arc::new(posix::platform::Host::<Os>::new()?);
     let host = platform.clone();
     let opened: Vec<Box<dyn Device>> = match name {
-        "shm" => vec![Box::new(Shm::new(
-            posix::shm::Sockets::<Os>::new()?,
-            settings,
-            host,
-        )?)],
+        // SAFETY: `Sockets` has sound memory, and illumos has no single copy.
+        "shm" => vec![Box::new(unsafe {
+            Shm::new_trusted(posix::shm::Sockets::<Os>::new()?, settings, host)
+        }?)],
         "tcp" => posix::tcp::open::<Os>(settings, host)?,
         "udp" => vec![Box::new(posix::udp::open(settings, host)?)],
         _ => vec![Cards::new(StandIn::new("hermon")).device(settings, host)?],

@@ -48,9 +48,12 @@ macro_rules! on_the_models {
 mod connections;
 mod deaths;
 mod denials;
+mod first_sends;
 mod floods;
+mod forks;
 mod guest;
 mod limits;
+mod memcheck;
 mod mismatches;
 mod namespaces;
 mod requests;
@@ -58,6 +61,7 @@ mod scale;
 mod settings;
 mod signals;
 mod small_messages;
+mod transit;
 mod waiting;
 
 use tagwire_tests::pattern;

@@ -25,7 +25,8 @@ pub static DEVICES: &[DeviceInfo] = &[
         settings: &[shm::SETTINGS],
         model: false,
         open: Opener::Primary(|settings, platform| {
-            Primary::new(posix::shm::Sockets::new()?, settings, platform)
+            // SAFETY: `Sockets` has sound memory, and illumos has no single copy.
+            unsafe { Primary::new_trusted(posix::shm::Sockets::new()?, settings, platform) }
         }),
     },
     DeviceInfo {

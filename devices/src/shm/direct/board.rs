@@ -17,7 +17,7 @@ pub struct Board {
     pub claims: Apart<[Claims; JOBS]>,
     pub jobs: [Job; JOBS],
     /// Admits the writer to the reader's private memory.
-    pub gate: Apart<Gate>,
+    pub guard: Apart<CopyGuard>,
 }
 
 /// What a helper must know of a transfer. It does not change while the helper holds a claim.
@@ -47,6 +47,12 @@ const SPOILT: u64 = 1 << 63;
 pub struct Claims(AtomicU64);
 
 /// How a transfer stands, for its owner.
+///
+/// | Standing    | Event                                        | Next                          |
+/// |-------------|----------------------------------------------|-------------------------------|
+/// | `Unclaimed` | the last part is claimed                     | `Helped`, `Done` or `Spoilt`  |
+/// | `Helped`    | the helper ends its part                     | `Done`, or `Spoilt`           |
+/// | `Spoilt`    | the owner starts again, and allows no helper | `Unclaimed`                   |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Unclaimed,
@@ -145,18 +151,27 @@ const INSIDE: u32 = 1;
 const CLOSED: u32 = 2;
 
 /// Lets a process end a peer's copies to and from its memory.
+///
+/// | `state`            | The peer calls `pass` | The peer's copy returns | The owner calls `close` |
+/// |--------------------|-----------------------|-------------------------|-------------------------|
+/// | 0                  | `INSIDE`              |                         | `CLOSED`                |
+/// | `INSIDE`           |                       | 0                       | `INSIDE` and `CLOSED`   |
+/// | `INSIDE`, `CLOSED` |                       | `CLOSED`                |                         |
+/// | `CLOSED`           | is refused            |                         |                         |
 #[derive(Default)]
 #[repr(C)]
-pub struct Gate {
+pub struct CopyGuard {
     state: AtomicU32,
+    /// Set by the peer once it has found that the system lets it reach the owner's memory.
+    pub reachable: AtomicU32,
     range: RemoteRange,
-    /// Where the gate's owner keeps `cookie` in private memory, or 0 if it allows no copies.
+    /// Where the owner keeps `cookie` in private memory, or 0 if it allows no copies.
     pub cookie_address: AtomicU64,
     pub cookie: AtomicU64,
 }
 
-impl Gate {
-    /// Runs `copy` on a range of the owner's memory, unless the gate is closed.
+impl CopyGuard {
+    /// Runs `copy` on a range of the owner's memory, unless the guard is closed.
     pub fn pass<T>(
         &self,
         address: u64,
@@ -174,7 +189,7 @@ impl Gate {
         Some(result)
     }
 
-    /// After this no copy begins, even by a peer that was stopped just inside the gate.
+    /// After this no copy begins, even by a peer that was stopped just inside `pass`.
     pub fn close(&self) {
         self.state.fetch_or(CLOSED, AcqRel);
         self.range.len.swap(0, AcqRel);

@@ -30,7 +30,7 @@ const IDENTITY_LASTS: Duration = Duration::from_millis(10);
 /// How to reach the peer's memory.
 pub struct Reach<'a, F: Fabric> {
     pub fabric: &'a mut F,
-    pub line: &'a F::Line,
+    pub socket: &'a F::Line,
     pub platform: &'a dyn Platform,
 }
 
@@ -38,7 +38,7 @@ pub struct Reach<'a, F: Fabric> {
 #[derive(Default)]
 pub struct Step {
     pub worked: bool,
-    pub ring_peer: bool,
+    pub notify_peer: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,8 +61,8 @@ impl Cookie {
     pub fn publish(board: &Board, platform: &dyn Platform) -> Result<Self> {
         let cookie = try_box(platform.random()?)?;
         let address = (&raw const *cookie).expose_provenance();
-        board.gate.cookie.store(*cookie, Relaxed);
-        board.gate.cookie_address.store(address as u64, Relaxed);
+        board.guard.cookie.store(*cookie, Relaxed);
+        board.guard.cookie_address.store(address as u64, Relaxed);
         Ok(Self(cookie))
     }
 }
@@ -76,9 +76,9 @@ impl Drop for Cookie {
 
 /// The direct transfers of one link.
 pub struct Direct {
-    /// Our jobs, and the gate to the peer's memory.
+    /// Our jobs, and the guard of the peer's memory.
     outbound: Shared<Board>,
-    /// The peer's jobs, and the gate to our memory.
+    /// The peer's jobs, and the guard of our memory.
     inbound: Shared<Board>,
     _cookie: Cookie,
     exposed: Slab<(Span, Direction)>,
@@ -87,12 +87,14 @@ pub struct Direct {
     turns: u64,
     known_until: Instant,
     denied: bool,
+    /// Whether we have seen to it that the peer may reach our memory.
+    admitted: bool,
 }
 
 impl Direct {
     /// `None` if the peer allows no copies.
     pub fn new(outbound: Shared<Board>, inbound: Shared<Board>, cookie: Cookie) -> Option<Self> {
-        (outbound.gate.cookie_address.load(Relaxed) != 0).then(|| Self {
+        (outbound.guard.cookie_address.load(Relaxed) != 0).then(|| Self {
             outbound,
             inbound,
             _cookie: cookie,
@@ -102,7 +104,25 @@ impl Direct {
             turns: 0,
             known_until: Instant(0),
             denied: false,
+            admitted: false,
         })
+    }
+
+    /// Tells the peer if we can reach its memory already, so that it changes no permission.
+    pub fn probe<F: Fabric>(&mut self, reach: &mut Reach<'_, F>) {
+        if reach.fabric.restricts_copies() && self.identify(reach).is_ok() {
+            self.outbound.guard.reachable.store(1, Relaxed);
+        }
+    }
+
+    /// Lets the peer reach our memory, before the first buffer of ours that it learns of.
+    pub fn admit_peer<F: Fabric>(&mut self, fabric: &mut F, socket: &F::Line) {
+        if !core::mem::replace(&mut self.admitted, true)
+            && self.inbound.guard.reachable.load(Relaxed) == 0
+            && fabric.restricts_copies()
+        {
+            fabric.permit_copies(socket);
+        }
     }
 
     pub fn expose(&mut self, buffer: Span, direction: Direction) -> Option<Exposure> {
@@ -112,10 +132,11 @@ impl Direct {
         Some(zerocopy::transmute!(words))
     }
 
-    pub fn conceal(&mut self, exposure: &Exposure) {
+    pub fn conceal(&mut self, fabric: &impl Fabric, exposure: &Exposure) {
         let [_, _, ticket]: [u64; 3] = zerocopy::transmute!(*exposure);
-        if let Some(index) = self.exposed.find(ticket) {
-            self.exposed.remove(index);
+        let exposed = self.exposed.find(ticket);
+        if let Some((buffer, Direction::Write)) = exposed.and_then(|at| self.exposed.remove(at)) {
+            fabric.written_by_peer(buffer);
         }
     }
 
@@ -145,12 +166,12 @@ impl Direct {
         true
     }
 
-    /// Whether `step` has a use now, or will have without the peer ringing.
+    /// Whether `step` has a use now, or will have without a notification.
     pub fn is_busy(&self) -> bool {
         self.posted.iter().any(Option::is_some) || !self.waiting.is_empty() || self.can_help()
     }
 
-    /// Whether all that is left is to wait for the helper, who rings when it is done.
+    /// Whether all that is left is to wait for the helper, who notifies us when it is done.
     pub fn can_sleep(&self) -> bool {
         let idle = |(job, claims): (&Option<Transfer>, &Claims)| match job {
             Some(_) => claims.standing() == Standing::Helped,
@@ -168,8 +189,8 @@ impl Direct {
     /// Copies one portion, of our own transfers if they have any left, and reports what ended.
     pub fn step<F: Fabric>(&mut self, reach: &mut Reach<'_, F>, sink: &mut dyn Sink) -> Step {
         let mut step = Step::default();
-        step.worked = self.copy_own(reach) || self.help(reach, &mut step.ring_peer);
-        step.worked |= self.retire(sink);
+        step.worked = self.copy_own(reach) || self.help(reach, &mut step.notify_peer);
+        step.worked |= self.retire(reach.fabric, sink);
         step
     }
 
@@ -220,7 +241,7 @@ impl Direct {
         true
     }
 
-    fn help<F: Fabric>(&mut self, reach: &mut Reach<'_, F>, ring_peer: &mut bool) -> bool {
+    fn help<F: Fabric>(&mut self, reach: &mut Reach<'_, F>, notify_peer: &mut bool) -> bool {
         if !self.can_help() {
             return false;
         }
@@ -246,11 +267,11 @@ impl Direct {
             }
             _ => false,
         };
-        *ring_peer = board.claims[at].finish_helping(copied);
+        *notify_peer = board.claims[at].finish_helping(copied);
         true
     }
 
-    fn retire(&mut self, sink: &mut dyn Sink) -> bool {
+    fn retire(&mut self, fabric: &impl Fabric, sink: &mut dyn Sink) -> bool {
         let mut any = false;
         for (job, claims) in self.posted.iter_mut().zip(&*self.outbound.claims) {
             let Some(transfer) = job else { continue };
@@ -258,6 +279,9 @@ impl Direct {
                 Standing::Unclaimed | Standing::Helped => continue,
                 Standing::Spoilt if !transfer.failed => claims.start_again(transfer.local.len),
                 Standing::Spoilt | Standing::Done => {
+                    if transfer.direction == Direction::Read && !transfer.failed {
+                        fabric.written_by_peer(transfer.local);
+                    }
                     sink.transferred(transfer.ticket, !transfer.failed);
                     *job = None;
                 }
@@ -292,8 +316,11 @@ impl Direct {
         if now < self.known_until && !self.denied {
             return Ok(());
         }
-        let gate = &self.outbound.gate;
-        let (address, cookie) = (gate.cookie_address.load(Relaxed), gate.cookie.load(Relaxed));
+        let guard = &self.outbound.guard;
+        let (address, cookie) = (
+            guard.cookie_address.load(Relaxed),
+            guard.cookie.load(Relaxed),
+        );
         let mut found = !cookie;
         let read = self.pass(
             reach,
@@ -317,15 +344,16 @@ impl Direct {
     ) -> Result<(), CopyError> {
         // SAFETY: `local` is on our stack, or lies in a buffer that the caller of `expose` or
         // `transfer` vouched for in this direction.
-        let copy = |remote: &_| unsafe { reach.fabric.copy(reach.line, direction, local, remote) };
-        let passed = self.outbound.gate.pass(address, local.len, copy);
+        let copy =
+            |remote: &_| unsafe { reach.fabric.copy(reach.socket, direction, local, remote) };
+        let passed = self.outbound.guard.pass(address, local.len, copy);
         passed.unwrap_or(Err(CopyError::Denied))
     }
 
     /// Returns once the peer can no longer touch our memory. That takes at most one portion.
     pub fn end<F: Fabric>(self, reach: &mut Reach<'_, F>) {
-        self.inbound.gate.close();
-        while self.inbound.gate.is_occupied() && !reach.fabric.halted(reach.line) {
+        self.inbound.guard.close();
+        while self.inbound.guard.is_occupied() && !reach.fabric.halted(reach.socket) {
             reach.platform.yield_now();
         }
     }

@@ -4,7 +4,20 @@
 //! lies in its slot; a longer one lies in the data area, in pieces that take a slot each. Both
 //! sides count their own way through slots and data, so no offset crosses over. Chunks never lie
 //! where a stamp does, and a stamp differs from that of the lap before, so nothing is cleared.
+//!
+//! [`Control::attention`] says whether the writer must notify the reader of a chunk:
+//!
+//! | State      | Event                             | Next       | Then                                |
+//! |------------|-----------------------------------|------------|-------------------------------------|
+//! | `PARKED`   | a chunk is written                | `POLLED`   | the writer notifies the reader      |
+//! | `POLLED`   | many chunks in a row are written  | `UNFENCED` | the writer leaves out its fence     |
+//! | `POLLED`   | the reader parks the ring         | `PARKED`   | the reader looks once more          |
+//! | `UNFENCED` | the reader parks the ring         | `PARKED`   | the reader polls for a grace period |
+//!
+//! Without a fence, a writer may find `UNFENCED` while its stamp is still in its CPU's store buffer.
+//! That drains within microseconds, even if the thread stops, and the grace period outlasts it.
 
+mod bytes;
 mod reader;
 mod stores;
 #[cfg(all(test, not(loom)))]
@@ -13,6 +26,7 @@ mod writer;
 
 use core::cell::UnsafeCell;
 
+pub use bytes::Bytes;
 pub use reader::{Chunk, Reader};
 pub use writer::Writer;
 
@@ -22,14 +36,16 @@ use super::sync::{Apart, AtomicU32, AtomicU64, Shared};
 pub const LINE: usize = 64;
 /// The most bytes that lie in a slot.
 pub const INLINE: usize = LINE - 8;
-/// In place of a length: the writer has posted a letter, to be read before what follows.
-const LETTER: u32 = u32::MAX;
+/// In place of a length: the writer has sent control messages, to be read before what follows.
+const MARKER: u32 = u32::MAX;
+/// The bits of a length from this one up say how far into its first cache line a piece starts.
+const PADDING_SHIFT: u32 = 26;
 
-/// The reader has stopped polling: the writer must ring its bell. A new ring starts so.
+/// The reader has stopped polling, so the writer must notify it. A new ring starts so.
 const PARKED: u32 = 0;
 /// The reader polls, and the writer fences before it believes so.
 const POLLED: u32 = 1;
-/// The reader polls, and the writer does not fence: to park, the reader needs a barrier.
+/// The reader polls, and the writer does not fence.
 const UNFENCED: u32 = 2;
 
 #[repr(C, align(64))]

@@ -2,38 +2,62 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::{INLINE, LETTER, LINE, PARKED, Position, Ring, UNFENCED};
-use crate::shm::sync::{fence, prepare_to_read, reading};
+use super::{Bytes, INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, Position, Ring, Slot, UNFENCED};
+use crate::shm::sync::{fence, prepare_to_read};
+
+/// Room goes back after a quarter of the slots, or this many if that is fewer.
+const MOST_HELD: u32 = 128;
+/// Fetching the start of the next piece early pays only if that is most of it. From a long piece it
+/// would take the cache lines away while the writer is filling them.
+const MOST_ANTICIPATED: usize = 8 * LINE;
 
 /// What a slot holds.
 pub enum Chunk<'a> {
-    /// The next bytes of the stream. A hostile writer can still change them.
-    Bytes(&'a [u8]),
-    /// A letter waits on the line.
-    Letter,
+    /// The next bytes of the stream.
+    Bytes(Bytes<'a>),
+    /// Control messages wait on the socket.
+    Marker,
     /// A length that leads out of the ring.
     Corrupt,
 }
 
 pub struct Reader {
+    /// The slot of the next chunk, and the count in its stamp once it is written.
+    next: *const Slot,
+    expected: u32,
+    /// The value of `expected` at which room must be returned.
+    due: u32,
+    /// Lengths below this take the short path. It is 0 while the next chunk is partly `taken`.
+    short: u32,
+    taken: u32,
+    /// What a poll keeps in cache.
+    anticipated: *const u8,
+    /// The counts of data that were read, and returned.
+    data: u32,
+    returned_data: u32,
     ring: Ring,
-    read: Position,
-    /// How many bytes of the next chunk were taken already.
-    taken: usize,
-    returned: Position,
-    /// The writer was unfenced when we parked, and no barrier has followed.
-    owes_barrier: bool,
 }
+
+// SAFETY: the pointers lead into the ring, which belongs to no thread.
+unsafe impl Send for Reader {}
 
 impl Reader {
     pub fn new(ring: Ring) -> Self {
         Self {
-            ring,
-            read: Position::default(),
+            next: ring.slots,
+            expected: 1,
+            due: 1 + Self::held_slots(&ring),
+            short: INLINE as u32 + 1,
             taken: 0,
-            returned: Position::default(),
-            owes_barrier: false,
+            anticipated: core::ptr::from_ref(&*ring.control).cast(),
+            data: 0,
+            returned_data: 0,
+            ring,
         }
+    }
+
+    fn held_slots(ring: &Ring) -> u32 {
+        (ring.slot_count() / 4).clamp(1, MOST_HELD)
     }
 
     /// The most chunks that can wait.
@@ -41,17 +65,23 @@ impl Reader {
         self.ring.slot_count()
     }
 
-    /// A number that changes with each chunk read.
+    /// How many chunks were read. It wraps round.
     pub fn count(&self) -> u32 {
-        self.read.slots
+        self.expected.wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> &Slot {
+        // SAFETY: `next` is always one of the ring's slots.
+        unsafe { &*self.next }
     }
 
     /// The length in the next slot, if that has been written.
     #[inline(always)]
     fn peek(&self) -> Option<u32> {
         // Pairs with the release in `Writer::publish`.
-        let stamp = self.ring.slot(self.read.slots).stamp.load(Acquire);
-        (stamp as u32 == self.read.slots.wrapping_add(1)).then_some((stamp >> 32) as u32)
+        let stamp = self.slot().stamp.load(Acquire);
+        (stamp as u32 == self.expected).then_some((stamp >> 32) as u32)
     }
 
     #[inline(always)]
@@ -62,31 +92,50 @@ impl Reader {
     /// Keeps the start of the next piece in cache, so that it comes with its slot and not after.
     #[inline(always)]
     pub fn anticipate(&self) {
-        let start = self.ring.piece(self.read.data).0;
-        prepare_to_read(start);
-        prepare_to_read(start.wrapping_add(LINE));
+        prepare_to_read(self.anticipated);
+        prepare_to_read(self.anticipated.wrapping_add(LINE));
     }
 
     /// Takes the next chunk. Its place stays ours until `return_room`.
     #[inline(always)]
     pub fn next(&mut self) -> Option<Chunk<'_>> {
         let len = self.peek()?;
+        if len >= self.short {
+            return Some(self.next_long(len));
+        }
+        // SAFETY: they lie in the slot. The result borrows `self`, so no room is returned meanwhile.
+        let bytes = unsafe { Bytes::new(self.slot().bytes.get().cast(), len as usize) };
+        self.pass_slot();
+        Some(Chunk::Bytes(bytes))
+    }
+
+    #[inline(never)]
+    fn next_long(&mut self, len: u32) -> Chunk<'_> {
         // SAFETY: the result borrows `self`, so no room is returned while it lives.
         let chunk = unsafe { self.chunk(len) };
         self.pass(len);
-        Some(chunk)
+        chunk
     }
 
     /// Shows `take` the next chunk, if it is one of bytes, and takes as many as that returns.
     #[inline(always)]
-    pub fn take_some(&mut self, take: impl FnOnce(&[u8]) -> usize) {
+    pub fn take_some(&mut self, take: impl FnOnce(Bytes<'_>) -> usize) {
         let Some(len) = self.peek() else { return };
-        // SAFETY: the bytes are out of use before this returns.
-        if let Chunk::Bytes(bytes) = unsafe { self.chunk(len) } {
-            match take(bytes) {
-                all if all >= bytes.len() => self.pass(len),
-                some => self.taken += some,
+        let is_short = len < self.short;
+        // SAFETY: a short chunk lies in its slot, and the bytes are out of use before this returns.
+        let chunk = unsafe {
+            if is_short {
+                Chunk::Bytes(Bytes::new(self.slot().bytes.get().cast(), len as usize))
+            } else {
+                self.chunk(len)
             }
+        };
+        let Chunk::Bytes(bytes) = chunk else { return };
+        match take(bytes) {
+            all if all >= bytes.len() && is_short => self.pass_slot(),
+            all if all >= bytes.len() => self.pass(len),
+            0 => {}
+            some => (self.taken, self.short) = (self.taken + some as u32, 0),
         }
     }
 
@@ -94,63 +143,79 @@ impl Reader {
     ///
     /// # Safety
     /// The result is out of use before the chunk's room is returned.
-    #[inline(always)]
+    #[inline]
     unsafe fn chunk<'a>(&self, len: u32) -> Chunk<'a> {
         let (start, most) = match len as usize {
-            ..=INLINE => (self.ring.slot(self.read.slots).bytes.get().cast(), INLINE),
-            _ if len == LETTER => return Chunk::Letter,
-            _ => self.ring.piece(self.read.data),
+            ..=INLINE => (self.slot().bytes.get().cast(), INLINE),
+            _ if len == MARKER => return Chunk::Marker,
+            _ => self.ring.piece(self.data),
         };
-        let len = len as usize;
-        if !(self.taken..=most).contains(&len) {
+        let (first, end) = ((len >> PADDING_SHIFT) + self.taken, end_of(len));
+        if first > end || end as usize > most {
             return Chunk::Corrupt;
         }
-        reading(start, len);
-        // SAFETY: the bytes lie within the slot or the data area.
-        Chunk::Bytes(unsafe {
-            core::slice::from_raw_parts(start.add(self.taken), len - self.taken)
-        })
+        // SAFETY: the bytes lie within the slot or the data area, which are whole words.
+        Chunk::Bytes(unsafe { Bytes::new(start.add(first as usize), (end - first) as usize) })
     }
 
     #[inline(always)]
-    fn pass(&mut self, len: u32) {
-        (self.read.slots, self.taken) = (self.read.slots.wrapping_add(1), 0);
-        if (INLINE as u32 + 1..=self.ring.data_len).contains(&len) {
-            let whole_lines = len.next_multiple_of(LINE as u32);
-            self.read.data = self.read.data.wrapping_add(whole_lines);
-        }
+    fn pass_slot(&mut self) {
+        self.next = self.ring.slot(self.expected);
+        self.expected = self.expected.wrapping_add(1);
     }
 
-    /// Whether a quarter of the slots or of the data area waits to be returned.
+    #[inline]
+    fn pass(&mut self, len: u32) {
+        self.pass_slot();
+        (self.taken, self.short) = (0, INLINE as u32 + 1);
+        let end = end_of(len);
+        if len as usize <= INLINE || end > self.ring.data_len {
+            return;
+        }
+        self.data = self.data.wrapping_add(end.next_multiple_of(LINE as u32));
+        if self.data.wrapping_sub(self.returned_data) >= self.ring.data_len / 4 {
+            self.due = self.expected;
+        }
+        self.anticipated = if end as usize <= MOST_ANTICIPATED {
+            self.ring.piece(self.data).0
+        } else {
+            // It is seldom written, so fetching it costs the writer nothing.
+            core::ptr::from_ref(&*self.ring.control).cast()
+        };
+    }
+
+    /// Whether enough slots or data wait to be returned.
     #[inline(always)]
     pub fn owes_room(&self) -> bool {
-        self.read.slots.wrapping_sub(self.returned.slots) > self.ring.slot_mask / 4
-            || self.read.data.wrapping_sub(self.returned.data) >= self.ring.data_len / 4
+        self.expected.wrapping_sub(self.due).cast_signed() >= 0
     }
 
-    /// Gives back all that was read, and returns whether the writer needs its bell rung.
+    /// Gives back all that was read, and returns whether the writer must be notified.
     pub fn return_room(&mut self) -> bool {
         let room = &self.ring.control.room;
-        self.returned = self.read;
+        let (slots, data) = (self.count(), self.data);
+        self.due = self.expected.wrapping_add(Self::held_slots(&self.ring));
+        self.returned_data = data;
         // Pairs with the acquire in `Writer::write`.
-        room.returned.store(self.read.pack(), Release);
+        room.returned
+            .store(Position { slots, data }.pack(), Release);
         // Pairs with the fence in `Writer::await_room`.
         fence(SeqCst);
         room.wanted.load(Relaxed) != 0 && room.wanted.swap(0, Relaxed) != 0
     }
 
-    /// Asks the writer to ring for its next chunk, and returns whether a barrier must follow.
+    /// Asks the writer to notify us of its next chunk. Polling may stop if the ring is then found
+    /// empty: after a grace period if this returns true, and else at once.
     pub fn park(&mut self) -> bool {
         let before = self.ring.control.attention.swap(PARKED, Relaxed);
-        // Pairs with the fence in `Writer::must_ring`.
+        // Pairs with the fence in `Writer::must_notify`.
         fence(SeqCst);
-        self.owes_barrier = before == UNFENCED || (before == PARKED && self.owes_barrier);
-        self.owes_barrier
+        before == UNFENCED
     }
+}
 
-    /// After `park`, and a barrier if `fenced`: whether polling may stop.
-    pub fn is_parked(&mut self, fenced: bool) -> bool {
-        self.owes_barrier &= !fenced;
-        !self.owes_barrier && self.is_empty()
-    }
+/// Where a chunk ends, counted from the start of its padding.
+#[inline(always)]
+fn end_of(len: u32) -> u32 {
+    (len >> PADDING_SHIFT) + (len & ((1 << PADDING_SHIFT) - 1))
 }

@@ -6,6 +6,9 @@
 
 use tagwire_core::memory::copy;
 
+use super::LINE;
+use super::bytes::copy_short;
+
 /// Shorter copies do not repay the fence that follows streaming stores.
 pub const LEAST_STREAMED: usize = 1536;
 /// The last two of this many long copies are a trial, one for each way.
@@ -32,12 +35,20 @@ impl Stores {
     pub unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {
-            if cpu::STREAMS && from.len() >= LEAST_STREAMED {
+            if from.len() <= LINE {
+                copy_short(from, to);
+            } else if cpu::STREAMS && from.len() >= LEAST_STREAMED {
                 self.copy_long(from, to);
             } else {
                 copy(from.as_ptr(), to, from.len());
             }
         }
+    }
+
+    /// Whether the next few long copies go through the cache, and are no trial. Only then may their
+    /// cache lines be fetched in advance, which would spoil a streaming store or a measurement.
+    pub fn will_cache(&self) -> bool {
+        !self.streaming && self.turn < CYCLE - 5
     }
 
     unsafe fn copy_long(&mut self, from: &[u8], to: *mut u8) {

@@ -14,22 +14,22 @@ use super::*;
 
 const SLOTS: usize = 32;
 const DATA: usize = 8192;
-const FENCE_POST: u8 = 0xa5;
+const FENCE_POST: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
 /// The smallest ring, with a margin after its data area.
 struct Bench {
     ring: Ring,
     writer: Writer,
     reader: Reader,
-    _memory: (Vec<Control>, Vec<Slot>, Vec<u8>),
+    _memory: (Vec<Control>, Vec<Slot>, Vec<u64>),
 }
 
 impl Bench {
     fn new() -> Self {
         let control = vec![Control::default()];
         let slots: Vec<_> = (0..SLOTS).map(|_| Slot::default()).collect();
-        let mut bytes = vec![FENCE_POST; 2 * DATA];
-        let data = slice_from_raw_parts_mut(bytes.as_mut_ptr(), DATA);
+        let mut bytes = vec![FENCE_POST; DATA / 4];
+        let data = slice_from_raw_parts_mut(bytes.as_mut_ptr().cast(), DATA);
         // SAFETY: the bench keeps all three.
         let ring = unsafe { Ring::new(Shared::new(control.as_ptr()), &raw const slots[..], data) };
         Self {
@@ -42,19 +42,23 @@ impl Bench {
 
     fn send(&mut self, bytes: &[u8]) -> bool {
         let (header, payload) = bytes.split_at(bytes.len().min(10));
-        self.writer.send_short(header, payload)
-            || self.writer.write(&[header, payload], bytes.len()) == bytes.len()
+        self.writer.send_short(header, payload) || self.writer.send(header, payload)
     }
 
     fn take(&mut self) -> Option<Vec<u8>> {
         let Chunk::Bytes(bytes) = self.reader.next()? else {
             panic!("a slot without bytes");
         };
-        let bytes = bytes.to_vec();
+        let (mut copied, mut rest) = (Vec::new(), bytes);
+        while rest.len() > 0 {
+            ((), rest) = rest.copy_out(|part| copied.extend(part));
+        }
+        // SAFETY: the writer is at rest.
+        assert_eq!(copied, unsafe { bytes.in_place() });
         if self.reader.owes_room() {
             self.reader.return_room();
         }
-        Some(bytes)
+        Some(copied)
     }
 
     fn is_inside(&self, bytes: *const [u8]) -> bool {
@@ -79,6 +83,10 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         (1..12usize).prop_map(Move::Read),
     ];
     prop::collection::vec(one, 0..200)
+}
+
+fn padded() -> impl Strategy<Value = u32> {
+    (1..LINE as u32, 0..2 * DATA as u32).prop_map(|(padding, len)| padding << PADDING_SHIFT | len)
 }
 
 proptest! {
@@ -116,17 +124,18 @@ proptest! {
 
     #[test]
     fn a_hostile_writer_cannot_lead_the_reader_out(
-        lens in prop::collection::vec(prop_oneof![0..100u32, 0..2 * DATA as u32, any::<u32>()], 1..200),
+        lens in prop::collection::vec(prop_oneof![0..100u32, 0..2 * DATA as u32, any::<u32>(), padded()], 1..200),
     ) {
         let mut bench = Bench::new();
         for (count, len) in (0..).zip(lens) {
             bench.ring.slot(count).stamp.store(u64::from(len) << 32 | u64::from(count + 1), Relaxed);
             match bench.reader.next().unwrap() {
                 Chunk::Bytes(bytes) => {
-                    let bytes = &raw const *bytes;
+                    // SAFETY: the writer is at rest.
+                    let bytes = &raw const *unsafe { bytes.in_place() };
                     prop_assert!(bench.is_inside(bytes));
                 }
-                Chunk::Letter => prop_assert_eq!(len, LETTER),
+                Chunk::Marker => prop_assert_eq!(len, MARKER),
                 Chunk::Corrupt => prop_assert!(len as usize > LINE),
             }
         }
@@ -144,7 +153,7 @@ proptest! {
             bench.ring.control.room.returned.store(claimed.pack(), Relaxed);
             prop_assert!(bench.writer.write(&[&vec![0; len]], 1) <= DATA);
         }
-        prop_assert!(bench._memory.2[DATA..].iter().all(|byte| *byte == FENCE_POST));
+        prop_assert!(bench._memory.2[DATA / 8..].iter().all(|word| *word == FENCE_POST));
     }
 }
 
@@ -162,28 +171,59 @@ fn a_payload_that_looks_like_stamps_is_never_taken_for_one() {
 }
 
 #[test]
-fn a_letter_is_mentioned_before_later_bytes_even_on_a_full_ring() {
+fn a_marker_comes_before_later_bytes_even_on_a_full_ring() {
     let mut bench = Bench::new();
     let sent = (0..).take_while(|_| bench.send(b"before")).count();
-    bench.writer.mention_letter();
+    bench.writer.mark_control();
     assert!(!bench.send(b"after"));
     (0..sent).for_each(|_| assert_eq!(bench.take().unwrap(), b"before"));
     assert!(bench.send(b"after"));
-    assert!(matches!(bench.reader.next(), Some(Chunk::Letter)));
+    assert!(matches!(bench.reader.next(), Some(Chunk::Marker)));
     assert_eq!(bench.take().unwrap(), b"after");
 }
 
 #[test]
-fn only_a_writer_that_stopped_fencing_costs_a_barrier() {
+fn only_a_writer_that_stopped_fencing_needs_a_grace_period() {
     let Bench { writer, reader, .. } = &mut Bench::new();
-    assert!(writer.must_ring());
-    assert!(!reader.park() && reader.is_parked(false));
+    assert!(writer.must_notify());
+    assert!(!reader.park());
 
-    assert!(writer.must_ring());
+    assert!(writer.must_notify());
     while !writer.is_watched() {
-        assert!(!writer.must_ring());
+        assert!(!writer.must_notify());
     }
-    assert!(reader.park() && !reader.is_parked(false));
-    assert!(reader.park(), "the barrier is still owed");
-    assert!(reader.is_parked(true) && !writer.is_watched());
+    assert!(reader.park() && !writer.is_watched());
+}
+
+#[test]
+fn every_frame_that_fits_a_slot_takes_one() {
+    let (mut bench, source): (_, Vec<u8>) = (Bench::new(), (1..=INLINE as u8).collect());
+    for len in (1..=INLINE).cycle().take(8 * SLOTS) {
+        assert!(bench.send(&source[..len]));
+        assert_eq!(bench.take().unwrap(), source[..len]);
+        assert!(bench.reader.is_empty());
+    }
+}
+
+#[test]
+fn a_long_payload_keeps_its_alignment_unless_the_reader_is_of_the_first_release() {
+    let source = [7; 1000];
+    for (offset, extended) in (0..LINE).flat_map(|offset| [(offset, false), (offset, true)]) {
+        let mut bench = Bench::new();
+        bench.writer = Writer::new(bench.ring, extended);
+        // The first takes the general path, and the second the one for a single piece.
+        for _ in 0..2 {
+            let payload = &source[offset..];
+            assert!(bench.writer.send(&[1; 30], payload));
+            let Some(Chunk::Bytes(bytes)) = bench.reader.next() else {
+                panic!("a slot without bytes");
+            };
+            // SAFETY: the writer is at rest.
+            let bytes = unsafe { bytes.in_place() };
+            assert_eq!(&bytes[30..], payload);
+            let place = (bytes.as_ptr().addr() - bench.ring.data.addr()) % LINE;
+            let aligned = (payload.as_ptr().addr() - 30) % LINE;
+            assert_eq!(place, if extended { aligned } else { 0 });
+        }
+    }
 }

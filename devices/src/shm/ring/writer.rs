@@ -2,57 +2,60 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use tagwire_core::memory::copy;
-
+use super::bytes::copy_short;
 use super::stores::{LEAST_STREAMED, Stores};
-use super::{INLINE, LETTER, LINE, PARKED, POLLED, Position, Ring, UNFENCED};
+use super::{INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, POLLED, Position, Ring, Slot, UNFENCED};
 use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 
 /// The reader copies one piece out while the next is copied in. Shorter pieces start that sooner,
 /// and longer ones spend less on slots.
 const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 4 << 10 };
-const LONGEST_PIECE: usize = (8 << 10) + LINE;
+const LONGEST_PIECE: usize = (8 << 10) + 2 * LINE;
+/// A part of this length lies in the ring as it lay in its source, relative to cache lines. Neither
+/// its copy in nor, to a like buffer, its copy out then straddles them.
+const LEAST_ALIGNED: usize = 512;
 /// The writer asks early for the cache lines that it will write, which the reader still holds. A
 /// stream then waits for many at once, and a lone message for none but its slot. Slots that are
 /// asked for much earlier than this are taken back by the reader's own prefetching.
-const SLOTS_AHEAD: u32 = 4;
+const SLOTS_AHEAD: u32 = if cfg!(loom) { 0 } else { 4 };
 const DATA_AHEAD: usize = 2 << 10;
-/// A barrier interrupts other CPUs, so it takes this many chunks to earn the reader one.
-const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 1024 };
+/// Parking an unfenced ring costs a sleeping reader one more wake-up, which takes this many chunks
+/// to repay.
+const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 64 };
 
 pub struct Writer {
     ring: Ring,
     written: Position,
-    /// The count of slots at which the short path must stop and look around.
+    /// The count of slots at which the short paths must stop and look around.
     stop: u32,
+    /// The count of slots when the other side last had its turn.
+    last_turn: u32,
     /// What the reader had returned when we last looked.
     returned: Position,
     /// The count of data up to which cache lines were asked for.
     prepared: u32,
-    /// The count of slots when the other side last had its turn.
-    last_turn: u32,
-    stores: Stores,
     /// Chunks since the reader last parked.
     streak: u32,
-    barriers: bool,
-    owes_letter: bool,
+    stores: Stores,
+    extended: bool,
+    owes_marker: bool,
     shut: bool,
 }
 
 impl Writer {
-    /// With `barriers`, the reader can fence on our behalf.
-    pub fn new(ring: Ring, barriers: bool) -> Self {
+    /// An `extended` reader takes padded pieces, and gives an unfenced writer its grace period.
+    pub fn new(ring: Ring, extended: bool) -> Self {
         Self {
             ring,
             written: Position::default(),
             stop: 0,
+            last_turn: 0,
             returned: Position::default(),
             prepared: 0,
-            last_turn: 0,
-            stores: Stores::default(),
             streak: 0,
-            barriers,
-            owes_letter: false,
+            stores: Stores::default(),
+            extended,
+            owes_marker: false,
             shut: false,
         }
     }
@@ -63,65 +66,101 @@ impl Writer {
         self.stop = self.written.slots;
     }
 
-    /// Has the reader collect its letters before it reads any later byte.
-    pub fn mention_letter(&mut self) {
-        self.owes_letter = true;
+    /// Has the reader take its control messages before it reads any later byte.
+    pub fn mark_control(&mut self) {
+        self.owes_marker = true;
         self.stop = self.written.slots;
     }
 
     /// Appends both parts if they fit one slot that is known to be free.
     #[inline(always)]
     pub fn send_short(&mut self, header: &[u8], payload: &[u8]) -> bool {
-        let len = header.len() + payload.len();
-        if len > INLINE || self.written.slots == self.stop {
+        let (len, count) = (header.len() + payload.len(), self.written.slots);
+        if len > INLINE || count == self.stop {
             return false;
         }
-        let place = self.ring.slot(self.written.slots).bytes.get().cast::<u8>();
+        let slot = self.ring.slot(count);
+        let place = slot.bytes.get().cast::<u8>();
         writing(place, len);
         // SAFETY: the slot holds `len` bytes, and the reader has returned it.
         unsafe {
-            place.copy_from_nonoverlapping(header.as_ptr(), header.len());
-            copy(payload.as_ptr(), place.add(header.len()), payload.len());
+            copy_short(header, place);
+            copy_short(payload, place.add(header.len()));
         }
-        self.publish(len as u32);
-        self.prepare_slot();
+        self.written.slots = publish(slot, count, len as u32);
+        // `stop` keeps this many slots free. Past the last slot it is a harmless miss.
+        prepare_to_write(core::ptr::from_ref(slot).wrapping_add(SLOTS_AHEAD as usize));
+        true
+    }
+
+    /// Appends both parts, or nothing.
+    #[inline]
+    pub fn send(&mut self, header: &[u8], payload: &[u8]) -> bool {
+        let len = header.len() + payload.len();
+        let padding = self.padding_for(&[header, payload]);
+        let taken = (padding + len).next_multiple_of(LINE);
+        let (start, most) = self.ring.piece(self.written.data);
+        let is_one_piece = (INLINE + 1..2 * SHORTEST_PIECE).contains(&len) && taken <= most;
+        let has_room =
+            self.written.slots != self.stop && taken + DATA_AHEAD <= self.free_data() as usize;
+        if !is_one_piece || !has_room {
+            return self.write(&[header, payload], len) == len;
+        }
+        let is_reply = self.is_reply();
+        writing(start, padding + len);
+        // SAFETY: the piece holds the padding and both parts, and the reader has returned it.
+        unsafe {
+            self.stores.copy(header, start.add(padding));
+            self.stores.copy(payload, start.add(padding + header.len()));
+        }
+        self.written.data = self.written.data.wrapping_add(taken as u32);
+        self.publish((padding as u32) << PADDING_SHIFT | len as u32);
+        self.prepare_data(len, is_reply);
         true
     }
 
     /// Appends as much of `parts` as fits, unless that is under `least`, and returns how much.
+    #[inline(never)]
     pub fn write(&mut self, parts: &[&[u8]], least: usize) -> usize {
-        let total: usize = parts.iter().map(|part| part.len()).sum();
+        let mut padding = self.padding_for(parts);
+        let total = padding + parts.iter().map(|part| part.len()).sum::<usize>();
         let piece = self.piece_for(total);
-        let mut len = total.min(self.room(piece));
         if self.room(piece) < total + DATA_AHEAD {
             // Pairs with the release in `Reader::return_room`.
             self.returned = Position::unpack(self.ring.control.room.returned.load(Acquire));
-            len = total.min(self.room(piece));
         }
+        let mut left = total.min(self.room(piece));
+        let len = left.saturating_sub(padding);
         if len < least.max(1) {
             return 0;
         }
-        self.stop = self.written.slots.wrapping_add(self.free_slots());
-        if core::mem::take(&mut self.owes_letter) {
-            self.publish(LETTER);
+        let is_reply = self.is_reply();
+        if core::mem::take(&mut self.owes_marker) {
+            self.publish(MARKER);
         }
         let mut source = Gather { first: &[], parts };
-        let mut left = len;
         while left > 0 {
-            left -= self.write_chunk(&mut source, left.min(piece));
-            self.prepare_slot();
+            left -= self.write_chunk(&mut source, core::mem::take(&mut padding), left.min(piece));
         }
-        if (INLINE + 1..LEAST_STREAMED).contains(&len) {
-            self.prepare_data();
+        let free = self.free_slots().saturating_sub(SLOTS_AHEAD);
+        self.stop = self.written.slots.wrapping_add(free);
+        if len > INLINE {
+            self.prepare_data(len, is_reply);
         }
         len
     }
 
+    /// The bytes to leave out before `parts`, so that the first long one keeps its alignment.
     #[inline(always)]
-    fn prepare_slot(&self) {
-        if self.stop.wrapping_sub(self.written.slots) > SLOTS_AHEAD {
-            prepare_to_write(self.ring.slot(self.written.slots.wrapping_add(SLOTS_AHEAD)));
+    fn padding_for(&self, parts: &[&[u8]]) -> usize {
+        let mut before = 0;
+        for part in parts {
+            if part.len() >= LEAST_ALIGNED && self.extended {
+                return part.as_ptr().addr().wrapping_sub(before) % LINE;
+            }
+            before += part.len();
         }
+        0
     }
 
     /// Called when an awaited chunk has come the other way. If the two sides take turns, a reply
@@ -133,14 +172,26 @@ impl Writer {
         }
     }
 
-    fn prepare_data(&mut self) {
-        let (next, ahead) = (self.written.data, self.free_data().min(DATA_AHEAD as u32));
-        let mut done = self
-            .prepared
-            .wrapping_sub(next)
-            .cast_signed()
-            .max(0)
-            .cast_unsigned();
+    /// Whether the other side has had its turn since our last chunk.
+    #[inline(always)]
+    fn is_reply(&self) -> bool {
+        self.last_turn == self.written.slots
+    }
+
+    /// After `len` bytes, asks for the cache lines of as many again. Long writes do so only when
+    /// the sides take turns, since the wait for the lines then passes while the reader is copying.
+    #[inline]
+    fn prepare_data(&mut self, len: usize, is_reply: bool) {
+        let wanted = if len < LEAST_STREAMED {
+            DATA_AHEAD
+        } else if is_reply && self.stores.will_cache() {
+            LONGEST_PIECE.min(len + LINE)
+        } else {
+            return;
+        };
+        let (next, ahead) = (self.written.data, self.free_data().min(wanted as u32));
+        let prepared = self.prepared.wrapping_sub(next).cast_signed();
+        let mut done = prepared.max(0).cast_unsigned();
         while done < ahead {
             prepare_to_write(self.ring.piece(next.wrapping_add(done)).0);
             done += LINE as u32;
@@ -150,17 +201,20 @@ impl Writer {
 
     /// Equal pieces, so that no short one is left over.
     fn piece_for(&self, total: usize) -> usize {
-        let count = (total / SHORTEST_PIECE).clamp(1, 4);
+        let count = (total / SHORTEST_PIECE).clamp(1, 4) as u32;
         let longest = LONGEST_PIECE.min(self.ring.data_len as usize / 4).max(LINE);
-        total.div_ceil(count).next_multiple_of(LINE).min(longest)
+        let share = (total.min(4 * LONGEST_PIECE) as u32).div_ceil(count) as usize;
+        share.next_multiple_of(LINE).min(longest)
     }
 
     /// A count that the reader made up leaves no room, or harms only what it is sent.
+    #[inline(always)]
     fn free_slots(&self) -> u32 {
         let used = self.written.slots.wrapping_sub(self.returned.slots);
         self.ring.slot_count().saturating_sub(used)
     }
 
+    #[inline(always)]
     fn free_data(&self) -> u32 {
         let used = self.written.data.wrapping_sub(self.returned.data);
         self.ring.data_len.saturating_sub(used)
@@ -169,7 +223,7 @@ impl Writer {
     /// How many bytes surely fit, in pieces of `piece`.
     fn room(&self, piece: usize) -> usize {
         // The end of the data area may cut one piece in two.
-        let spare = 1 + u32::from(self.owes_letter);
+        let spare = 1 + u32::from(self.owes_marker);
         let pieces = self.free_slots().saturating_sub(spare) as usize;
         let data = self.free_data() as usize / LINE * LINE;
         if self.shut {
@@ -179,8 +233,9 @@ impl Writer {
         }
     }
 
-    /// Fills one slot with up to `len` bytes, and returns how many.
-    fn write_chunk(&mut self, source: &mut Gather<'_>, mut len: usize) -> usize {
+    /// Fills one slot with up to `len` bytes, `padding` included, and returns how many. Padding
+    /// comes only with a `len` of a cache line or more.
+    fn write_chunk(&mut self, source: &mut Gather<'_>, padding: usize, mut len: usize) -> usize {
         let mut place = self.ring.slot(self.written.slots).bytes.get().cast::<u8>();
         if len > INLINE {
             let (start, most) = self.ring.piece(self.written.data);
@@ -190,33 +245,30 @@ impl Writer {
         }
         writing(place, len);
         // SAFETY: `len` bytes fit the slot or the piece, which `room` found to be free.
-        unsafe { source.copy_to(place, len, &mut self.stores) };
-        self.publish(len as u32);
+        unsafe { source.copy_to(place.add(padding), len - padding, &mut self.stores) };
+        self.publish((padding as u32) << PADDING_SHIFT | (len - padding) as u32);
         len
     }
 
     #[inline(always)]
     fn publish(&mut self, len: u32) {
-        let count = self.written.slots.wrapping_add(1);
-        let stamp = u64::from(len) << 32 | u64::from(count);
-        // Pairs with the acquire in `Reader::peek`.
-        self.ring
-            .slot(self.written.slots)
-            .stamp
-            .store(stamp, Release);
-        self.written.slots = count;
+        self.written.slots = publish(self.ring.slot(self.written.slots), self.written.slots, len);
+        if self.free_slots() >= SLOTS_AHEAD {
+            let last = self.written.slots.wrapping_add(SLOTS_AHEAD).wrapping_sub(1);
+            prepare_to_write(self.ring.slot(last));
+        }
     }
 
-    /// After writing: whether the reader is sure to see it. If not, ask `must_ring`.
+    /// After writing: whether the reader is sure to see it. If not, ask `must_notify`.
     #[inline(always)]
     pub fn is_watched(&self) -> bool {
-        // Pairs with the barrier that follows `Reader::park`.
+        // The stamp must be in the store buffer, at least, when the reader's grace period starts.
         compiler_fence(SeqCst);
         self.ring.control.attention.load(Relaxed) == UNFENCED
     }
 
-    /// After writing: whether the reader has parked the ring, and needs its bell rung.
-    pub fn must_ring(&mut self) -> bool {
+    /// After writing: whether the reader has parked the ring.
+    pub fn must_notify(&mut self) -> bool {
         let attention = &self.ring.control.attention;
         // Pairs with the fence in `Reader::park`: it sees our stamp, or we see it park.
         fence(SeqCst);
@@ -226,13 +278,13 @@ impl Writer {
             return true;
         }
         self.streak = self.streak.saturating_add(1);
-        if self.barriers && self.streak >= FENCED_CHUNKS {
+        if self.extended && self.streak >= FENCED_CHUNKS {
             let _ = attention.compare_exchange(POLLED, UNFENCED, Relaxed, Relaxed);
         }
         false
     }
 
-    /// Asks to be rung when room comes back. Returns false if some has since we last looked.
+    /// Asks to be notified when room comes back. Returns false if some has since we last looked.
     pub fn await_room(&mut self) -> bool {
         let room = &self.ring.control.room;
         room.wanted.swap(1, Relaxed);
@@ -240,6 +292,16 @@ impl Writer {
         fence(SeqCst);
         room.returned.load(Relaxed) == self.returned.pack()
     }
+}
+
+/// Stamps `slot`, which `before` slots came before, and returns the new count.
+#[inline(always)]
+fn publish(slot: &Slot, before: u32, len: u32) -> u32 {
+    let count = before.wrapping_add(1);
+    // Pairs with the acquire in `Reader::peek`.
+    let stamp = u64::from(len) << 32 | u64::from(count);
+    slot.stamp.store(stamp, Release);
+    count
 }
 
 /// Several slices, read as one.
@@ -254,10 +316,8 @@ impl Gather<'_> {
     unsafe fn copy_to(&mut self, mut to: *mut u8, mut len: usize, stores: &mut Stores) {
         loop {
             let (now, later) = self.first.split_at(len.min(self.first.len()));
-            if !now.is_empty() {
-                // SAFETY: the caller's promise, and `now` is no longer than `len`.
-                unsafe { stores.copy(now, to) };
-            }
+            // SAFETY: `to` has room for `len` bytes, and `now` is no longer.
+            unsafe { stores.copy(now, to) };
             (self.first, to, len) = (later, to.wrapping_add(now.len()), len - now.len());
             match self.parts.split_first() {
                 Some((next, rest)) if len > 0 => (self.first, self.parts) = (next, rest),

@@ -1,9 +1,12 @@
 //! The shm device on Linux: sealed memory files, abstract sockets and cross-memory attach.
 
+mod memcheck;
+mod procfs;
+mod yama;
+
 use std::ffi::OsStr;
-use std::fs;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -23,16 +26,13 @@ pub type Shm = tagwire_devices::shm::Shm<Sockets<Linux>>;
 
 /// Opens the shm device for one endpoint.
 pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Shm> {
-    Shm::new(Sockets::new()?, settings, platform)
-}
-
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    // SAFETY: `Sockets` has sound memory, and `copy` and `is_halted` below keep their word.
+    unsafe { Shm::new_trusted(Sockets::new()?, settings, platform) }
 }
 
 impl Sharing for Linux {
     const RECEIVE_FLAGS: libc::c_int = libc::MSG_CMSG_CLOEXEC;
+    const DRAINS_AFTER_SHUTDOWN: bool = true;
     /// Only there is a [`RemoteRange`] an `iovec`.
     const COPIES: bool = cfg!(target_pointer_width = "64");
 
@@ -84,12 +84,24 @@ impl Sharing for Linux {
         seals.is_ok_and(|seals| seals & libc::F_SEAL_SHRINK != 0)
     }
 
-    fn join_barriers() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+    fn can_lend(process: libc::pid_t) -> bool {
+        procfs::can_open_our_files(process)
     }
 
-    fn barrier() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
+    fn borrow(process: libc::pid_t, file: RawFd) -> io::Result<OwnedFd> {
+        procfs::open_memory_file(process, file)
+    }
+
+    fn restricts_copies() -> bool {
+        yama::is_restricting()
+    }
+
+    fn permit_copies(process: libc::pid_t) {
+        yama::admit(process);
+    }
+
+    fn written_by_peer(bytes: Span) {
+        memcheck::mark_defined(bytes);
     }
 
     unsafe fn copy(
@@ -121,22 +133,6 @@ impl Sharing for Linux {
         // SAFETY: signal 0 is not sent.
         let probe = check(unsafe { libc::kill(process, 0) });
         probe.is_err_and(|cause| cause.raw_os_error() == Some(libc::ESRCH))
-            || all_threads_halted(process).unwrap_or(false)
+            || procfs::all_threads_halted(process).unwrap_or(false)
     }
-}
-
-fn all_threads_halted(process: libc::pid_t) -> io::Result<bool> {
-    // A /proc from another PID namespace would describe some other process.
-    if fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
-        return Ok(false);
-    }
-    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
-        let status = fs::read(thread?.path().join("stat"))?;
-        // The state follows the thread's name, which is in parentheses and may hold more.
-        let after_name = status.rsplit(|byte| *byte == b')').next();
-        if !matches!(after_name, Some([b' ', b'T' | b't' | b'Z' | b'X', ..])) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

@@ -27,20 +27,17 @@ fn header(part: *mut libc::iovec, control: &mut Control, files: usize) -> libc::
     header
 }
 
-pub fn send(
-    socket: &Socket,
-    text: &[u8],
-    files: &heapless::Vec<RawFd, MAX_ENCLOSED>,
-) -> io::Result<()> {
-    let (mut part, mut control) = (IoSlice::new(text), Control::default());
-    let header = header((&raw mut part).cast(), &mut control, files.len());
+pub fn send(socket: &Socket, parts: &[IoSlice<'_>], files: &[RawFd]) -> io::Result<()> {
+    let (files, mut control) = (&files[..files.len().min(MAX_ENCLOSED)], Control::default());
+    let mut header = header(parts.as_ptr().cast_mut().cast(), &mut control, files.len());
+    header.msg_iovlen = parts.len() as _;
     // SAFETY: the control buffer has room for a header and `MAX_ENCLOSED` descriptors.
     unsafe {
         let rights = libc::CMSG_FIRSTHDR(&header);
         if !rights.is_null() {
             (*rights).cmsg_level = libc::SOL_SOCKET;
             (*rights).cmsg_type = libc::SCM_RIGHTS;
-            (*rights).cmsg_len = libc::CMSG_LEN(size_of_val(&files[..]) as _) as _;
+            (*rights).cmsg_len = libc::CMSG_LEN(size_of_val(files) as _) as _;
             let data = libc::CMSG_DATA(rights).cast::<RawFd>();
             data.copy_from_nonoverlapping(files.as_ptr(), files.len());
         }
