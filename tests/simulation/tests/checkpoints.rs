@@ -5,7 +5,7 @@ use std::time::Duration;
 use tagwire_core::ErrorKind;
 use tagwire_core::raw::Flags;
 use tagwire_core::settings::Settings;
-use tagwire_simulation::cluster::{Action, Cluster, Message, Pid, Plan};
+use tagwire_simulation::cluster::{Action, Cluster, Farewell, Message, Pid, Plan};
 use tagwire_simulation::network::Weather;
 use tagwire_simulation::random::for_seeds;
 
@@ -38,7 +38,7 @@ fn a_close_between_two_links_still_answers_unmatched_sends() {
         assert!(cluster.restart(1, false));
         // This send of its own is not matched yet, so the close cannot end the link.
         send(&mut cluster, 1);
-        cluster.close(1);
+        cluster.close(1, Farewell::Settled);
         cluster.pass(MOMENT);
         assert_eq!(cluster.outcome(0), Some(Err(ErrorKind::Closed)));
         cluster.settle();

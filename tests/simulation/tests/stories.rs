@@ -27,6 +27,26 @@ fn thousands_more_do_too() {
     for_seeds(unless_short(10_000, 1000), small_cluster);
 }
 
+fn parting_cluster(seed: u64) {
+    let random = &mut Random::new(seed);
+    let (processes, longest) = (random.pick(&[2, 3, 5]), 20_000);
+    let mut story = Story::new(random, Scale { processes, longest });
+    (0..random.pick(&[0, 20, 100])).for_each(|_| story.step(random));
+    story.part(random);
+    story.finish();
+}
+
+#[test]
+fn what_was_reported_complete_outlasts_its_senders_close() {
+    for_seeds(200, parting_cluster);
+}
+
+#[test]
+#[ignore = "long: run by `make simulation`"]
+fn it_does_in_thousands_more_too() {
+    for_seeds(unless_short(5000, 500), parting_cluster);
+}
+
 #[test]
 #[ignore = "long: run by `make simulation`"]
 fn messages_of_several_megabytes_do_too() {

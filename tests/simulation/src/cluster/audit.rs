@@ -9,7 +9,7 @@ use tagwire_core::{ErrorKind, Platform};
 
 use super::ledger::{Channel, LANE, Record, SPENT, payload};
 use super::post::SWAPPED;
-use super::{Action, Cluster, Life, Pid, Plan, SILENCE, Wish, pair};
+use super::{Action, Cluster, Life, Pid, Plan, Process, SILENCE, Wish, pair};
 
 /// How the operations of a run ended.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,7 +38,17 @@ impl Cluster {
         self.await_all("never ended", |cluster, number| {
             cluster.ledger[number].outcome.is_some()
         });
+        self.await_closes();
         self.audit()
+    }
+
+    fn await_closes(&mut self) {
+        let deadline = self.network.now() + 10 * SILENCE;
+        let is_closing = |process: &Process| matches!(process.life, Life::Closing(_));
+        while let Some(pid) = self.processes.iter().position(is_closing) {
+            assert!(self.network.now() < deadline, "{pid} never ends its close");
+            self.pass(Duration::from_millis(250));
+        }
     }
 
     fn await_all(&mut self, complaint: &str, is_done: impl Fn(&mut Self, usize) -> bool) {
@@ -88,7 +98,7 @@ impl Cluster {
         let (from, Some(to)) = (plan.owner, plan.other) else {
             return false;
         };
-        if !is_seen || !record.has_succeeded() || record.arrival.is_some() || !self.is_open(to) {
+        if !is_seen || !record.is_promised() || record.arrival.is_some() || !self.is_open(to) {
             return false;
         }
         let is_put = matches!(plan.action, Action::Put { .. });

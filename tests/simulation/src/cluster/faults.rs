@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tagwire_core::{Instant, Platform};
 
-use super::{Cluster, Life, Pid, SILENCE, pair};
+use super::{Cluster, Farewell, Life, Pid, SILENCE, pair};
 
 impl Cluster {
     /// Has a process make no progress for a while.
@@ -27,8 +27,8 @@ impl Cluster {
     }
 
     /// Has a process start to close gracefully, and starts another on a new port.
-    pub fn close(&mut self, pid: Pid) -> Pid {
-        self.processes[pid].life = Life::Closing;
+    pub fn close(&mut self, pid: Pid, farewell: Farewell) -> Pid {
+        self.processes[pid].life = Life::Closing(farewell);
         self.engine(pid).begin_close();
         self.spawn(self.free_port())
     }

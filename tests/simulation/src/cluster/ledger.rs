@@ -187,6 +187,14 @@ impl Record {
         self.outcome == Some(Ok(()))
     }
 
+    /// Whether its caller was told that it is complete. A copied send is, as soon as it is posted.
+    pub fn is_promised(&self) -> bool {
+        let flags = self.plan.flags;
+        let is_copied = flags.contains(Flags::COPY)
+            && !flags.intersects(Flags::HELD | Flags::SYNC | Flags::DELIVERED);
+        self.has_succeeded() || is_copied && self.plan.message().is_some() && self.op.is_some()
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.outcome == Some(Err(ErrorKind::Cancelled))
     }

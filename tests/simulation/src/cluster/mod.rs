@@ -41,11 +41,20 @@ const NO_REGION: u64 = 2;
 /// The number of a process. One that is started again gets a new number.
 pub type Pid = usize;
 
+/// What a closing process waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    /// Every pending send, as the Rust API does.
+    Settled,
+    /// Only what was reported complete, as the C libraries do.
+    Delivered,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Life {
     Running,
     Paused,
-    Closing,
+    Closing(Farewell),
     Closed,
     Killed,
 }
@@ -256,7 +265,12 @@ impl Cluster {
             self.harvest(pid);
             let process = &mut self.processes[pid];
             let engine = process.engine.as_mut().unwrap();
-            if process.life == Life::Closing && engine.is_settled() {
+            let may_leave = match process.life {
+                Life::Closing(Farewell::Settled) => engine.is_settled(),
+                Life::Closing(Farewell::Delivered) => engine.has_delivered(),
+                _ => false,
+            };
+            if may_leave {
                 self.end(pid, Life::Closed);
             } else if !worked && let Some(until) = engine.arm() {
                 return until;

@@ -8,7 +8,7 @@ use tagwire_core::settings::Settings;
 
 use super::audit::Totals;
 use super::ledger::{Channel, LANE};
-use super::{Action, Cluster, Message, Pid, Plan, SILENCE, Wish};
+use super::{Action, Cluster, Farewell, Message, Pid, Plan, SILENCE, Wish};
 use crate::network::Weather;
 use crate::random::Choices;
 
@@ -20,6 +20,7 @@ const SETTINGS: [(&str, &[&str]); 5] = [
     ("TAGWIRE_DIRECT_THRESHOLD", &["1", "2K"]),
     ("TAGWIRE_DATAGRAM_BUFFERS", &["32K"]),
 ];
+const SEND_BUDGETS: [&str; 4] = ["64M", "64M", "32K", "2K"];
 /// A process talks mostly to so many others, so that its links carry more than one message.
 const NEIGHBOURS: usize = 4;
 
@@ -66,6 +67,9 @@ impl Story {
         }
         is_traced.then(|| println!("{weather:?}"));
         let (seed, rails) = (choices.below(1 << 16), choices.pick(&[1, 2]));
+        let budget = SEND_BUDGETS[seed as usize / 2 % SEND_BUDGETS.len()];
+        settings.set("TAGWIRE_SEND_BUDGET", budget);
+        is_traced.then(|| println!("TAGWIRE_SEND_BUDGET={budget}"));
         Self {
             cluster: Cluster::new(seed, scale.processes, rails, weather, settings),
             scale,
@@ -101,6 +105,30 @@ impl Story {
         }
     }
 
+    /// Has some ranks send a last burst and close, while the others compute for a long time.
+    pub fn part(&mut self, choices: &mut impl Choices) {
+        let ranks = self.ranks.clone();
+        for (rank, &pid) in ranks.iter().enumerate() {
+            if rank > 0 && choices.chance(60) {
+                let time = Duration::from_millis(choices.pick(&[0, 5, 300, 12_000]));
+                self.trace(format_args!("{pid} computes for {time:?}"));
+                self.cluster.compute(pid, time);
+                continue;
+            }
+            for _ in 0..choices.pick(&[1, 10, 100]) {
+                let (to, send) = (choices.pick(&ranks), Action::Send(Message::default()));
+                let mut plan = Plan::new(pid, Some(to), send, choices.index(MAX_INJECT + 1));
+                if choices.chance(80) {
+                    plan.flags = Flags::COPY | Flags::QUIET;
+                }
+                self.trace(format_args!("{}: {plan:?}", self.cluster.ledger.len()));
+                self.cluster.post(plan);
+            }
+            let farewell = choices.pick(&[Farewell::Delivered, Farewell::Settled]);
+            self.close(rank, farewell);
+        }
+    }
+
     /// Checks how it ends.
     pub fn finish(mut self) -> Totals {
         self.cluster.network.world().weather.cut_rails.clear();
@@ -125,10 +153,8 @@ impl Story {
                 self.trace(format_args!("{owner} is killed"));
                 self.ranks[rank] = self.cluster.kill(owner);
             }
-            2 | 3 => {
-                self.trace(format_args!("{owner} closes"));
-                self.ranks[rank] = self.cluster.close(owner);
-            }
+            2 => self.close(rank, Farewell::Settled),
+            3 => self.close(rank, Farewell::Delivered),
             4 if choices.index(self.ranks.len().pow(2)) < 16 => {
                 let island = self.island(choices, rank);
                 self.trace(format_args!("{island:?} are cut off for long"));
@@ -149,6 +175,12 @@ impl Story {
                 self.cluster.connect(owner, other);
             }
         }
+    }
+
+    fn close(&mut self, rank: usize, farewell: Farewell) {
+        let pid = self.ranks[rank];
+        self.trace(format_args!("{pid} closes, once {farewell:?}"));
+        self.ranks[rank] = self.cluster.close(pid, farewell);
     }
 
     fn checkpoint(&mut self, choices: &mut impl Choices, pid: Pid) {
