@@ -242,9 +242,21 @@ network: ## Run tcp and udp between network namespaces, through loss, cuts, deat
 	tests/need apt iproute2 nftables util-linux
 	$(SUITE) network -- --ignored --test-threads=4
 
+# The short form gives each API one device. The scenarios mostly sleep, so many run at once.
+SCENARIOS = $(or $(ONLY),$(if $(SHORT),rust::tcp provider::shm psm2::udp first_short provider::udp))
+.PHONY: scenarios
+scenarios: ## Run deaths, closes, limits, outages and floods through each API (ONLY)
+	tests/need apt gcc iproute2 nftables util-linux libfabric-dev libpsm2-dev
+	$(MAKE) install-provider install-psm2 $(FOR_CLIENTS)
+	SCENARIOS_PREFIX="$(CLIENTS_PREFIX)" $(SUITE) scenarios -- --ignored --test-threads=6 $(SCENARIOS)
+
 .PHONY: launchers
 launchers: ## Start jobs under MPICH's and Open MPI's launchers, and MPICH under `tagwire run`
 	tests/launchers/run
+
+.PHONY: compatibility
+compatibility: ## Mix ranks with those of the last release, and build its programs against today's crates
+	tests/compatibility/run
 
 .PHONY: abuse
 abuse: command ## Kill, stop, starve and confine real processes, and run on a baseline CPU
