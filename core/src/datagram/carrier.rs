@@ -47,7 +47,7 @@ impl<'a> Packet<'a> {
 pub enum Fault {
     /// The host answered that nothing listens there. On a route that once worked, the peer is dead.
     Gone,
-    /// The route leads nowhere now. A call gives it up; an open link waits for it to heal.
+    /// The route leads nowhere now. A call gives it two seconds to heal; an open link waits.
     Unreachable,
     /// A packet was too long, and [`Carrier::mtu`] now gives less.
     TooBig,

@@ -1,8 +1,8 @@
 //! Links over packets that may be lost.
 //!
 //! A [`Carrier`] moves packets. [`Reliable`] turns any carrier into a
-//! [`Device`](crate::device::Device). It opens and watches its links with a [`Manager`], which a
-//! device that is reliable by itself can also use alone.
+//! [`Device`](crate::device::Device). It opens and watches its links with a connection
+//! manager, which a device that is reliable by itself can also use alone.
 
 mod carrier;
 mod lossy;
@@ -13,6 +13,7 @@ use core::time::Duration;
 
 pub use carrier::{Capacity, Carrier, Fault, Inbox, MAX_BURST, MIN_MTU, Packet};
 pub use lossy::Lossy;
+#[doc(hidden)]
 pub use manager::{Event, MAX_MESSAGE, MAX_PRIVATE, MAX_ROUTES, Manager, Private, Transmit};
 pub use reliable::Reliable;
 

@@ -104,7 +104,10 @@ impl Bound {
     #[cold]
     pub fn refused(&mut self, to: SocketAddr, cause: &io::Error) -> bool {
         let fault = match cause.raw_os_error().unwrap_or(0) {
-            libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR => return true,
+            libc::EAGAIN | libc::ENOMEM | libc::EINTR => return true,
+            // The interface dropped it: its queue is full, or the packet is too long for the other
+            // end of a veth. As a loss, it slows the sender down or shortens its packets.
+            libc::ENOBUFS => return false,
             // A firewall dropped this packet, or the error belongs to an earlier one.
             libc::EPERM | libc::ECONNREFUSED => return false,
             libc::EMSGSIZE => Fault::TooBig,

@@ -17,16 +17,16 @@ use super::{Bound, canonical};
 const ASSUMED_MTU: usize = 1452;
 const LOOPBACK_MTU: usize = 8192;
 /// The most descriptors to spend on waiting for bad news.
-const MAX_SOUNDINGS: usize = 8;
+const MAX_PORT_CHECKS: usize = 8;
 /// How long bad news takes at most to come back, and how often we look for it meanwhile.
-const PATIENCE: Duration = Duration::from_millis(50);
+const ERROR_WAIT: Duration = Duration::from_millis(50);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// As much of a probe as identifies it.
 const QUOTE: usize = 16;
 
 /// POSIX reports a closed port only to a connected socket. So beside each probe, an empty packet
 /// goes out from one that is made for the purpose.
-struct Sounding {
+struct PortCheck {
     twin: socket2::Socket,
     to: SocketAddr,
     quote: [u8; QUOTE],
@@ -38,9 +38,9 @@ struct Sounding {
 pub struct PortableSocket {
     bound: Bound,
     buffer: Vec<MaybeUninit<u8>>,
-    soundings: Vec<Sounding>,
+    port_checks: Vec<PortCheck>,
     /// Those that were answered with "port unreachable".
-    refused: Vec<Sounding>,
+    refused: Vec<PortCheck>,
     last_tick: Instant,
 }
 
@@ -50,7 +50,7 @@ impl PortableSocket {
         Ok(Self {
             bound,
             buffer: try_vec(MaybeUninit::uninit(), MAX_PAYLOAD)?,
-            soundings: Vec::new(),
+            port_checks: Vec::new(),
             refused: Vec::new(),
             last_tick: Instant(0),
         })
@@ -85,19 +85,19 @@ impl Socket for PortableSocket {
 
     fn probe(&mut self, to: SocketAddr, packet: &[u8]) {
         self.send(to, &[Packet::whole(packet)]);
-        if self.soundings.len() < MAX_SOUNDINGS
+        if self.port_checks.len() < MAX_PORT_CHECKS
             && let Some(&quote) = packet.first_chunk()
             && let Ok(twin) = self.bound.connected_twin(to)
             && twin.send(&[]).is_ok()
         {
-            let sounding = Sounding {
+            let check = PortCheck {
                 twin,
                 to,
                 quote,
                 until: None,
             };
             // The next probe is another chance.
-            _ = try_push(&mut self.soundings, sounding);
+            _ = try_push(&mut self.port_checks, check);
         }
     }
 
@@ -105,7 +105,7 @@ impl Socket for PortableSocket {
         let had_faults = self.bound.has_faults() || !self.refused.is_empty();
         if had_faults {
             self.bound.report_faults(inbox);
-            for Sounding { to, quote, .. } in self.refused.drain(..) {
+            for PortCheck { to, quote, .. } in self.refused.drain(..) {
                 inbox.fault(to, Fault::Gone, Some(&quote));
             }
         }
@@ -123,19 +123,19 @@ impl Socket for PortableSocket {
 
     fn tick(&mut self, now: Instant) {
         self.last_tick = now;
-        let was_refused = |sounding: &mut Sounding| {
-            let error = sounding.twin.take_error().ok().flatten();
+        let was_refused = |check: &mut PortCheck| {
+            let error = check.twin.take_error().ok().flatten();
             error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         };
-        for sounding in self.soundings.extract_if(.., was_refused) {
-            _ = try_push(&mut self.refused, sounding);
+        for check in self.port_checks.extract_if(.., was_refused) {
+            _ = try_push(&mut self.refused, check);
         }
-        (self.soundings).retain_mut(|sounding| now < *sounding.until.get_or_insert(now + PATIENCE));
+        (self.port_checks).retain_mut(|check| now < *check.until.get_or_insert(now + ERROR_WAIT));
     }
 
     fn arm(&mut self) -> Option<Instant> {
         let is_idle = !self.bound.has_faults() && self.refused.is_empty();
-        is_idle.then(|| match self.soundings.is_empty() {
+        is_idle.then(|| match self.port_checks.is_empty() {
             true => Instant::NEVER,
             false => self.last_tick + LOOK_EVERY,
         })

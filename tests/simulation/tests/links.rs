@@ -306,13 +306,21 @@ fn the_route_to_the_right_peer_wins_or_the_error_lists_them_all() {
 
 #[test]
 fn a_path_that_drops_long_packets_in_silence_is_found_out() {
-    let weather = Weather {
-        mtu: 9000,
-        real_mtu: 1300,
-        ..Weather::default()
+    let narrow = |real_mtu| {
+        let weather = Weather {
+            mtu: 9000,
+            real_mtu,
+            ..Weather::default()
+        };
+        Scene::new(1, 2, 1, weather, &[]).joined()
     };
-    let mut scene = Scene::new(1, 2, 1, weather, &[]).joined();
-    scene.transfer(MIB, SECOND);
+    for real_mtu in [1300, 1172, 512] {
+        narrow(real_mtu).transfer(MIB, SECOND);
+    }
+    let mut scene = narrow(400);
+    scene.stations[1].send(0, MIB);
+    let (_, message) = scene.error(1, 11 * SECOND);
+    assert!(message.contains("512 bytes; check the MTUs"), "{message}");
 }
 
 #[test]

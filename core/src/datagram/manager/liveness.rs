@@ -12,12 +12,13 @@ use crate::handshake::Refusal;
 use crate::settings::SILENCE_TIMEOUT;
 use crate::{Error, ErrorKind, Instant, error};
 
-/// Longer than any challenge stays good.
-const REMEMBER: Duration = Duration::from_secs(140);
 /// For how long a disconnect is repeated. A peer that misses it finds out with its next probe.
 const LINGER: Duration = Duration::from_millis(250);
 /// Each connection adds this to the least time between probes, which bounds their total rate.
 const PROBE_SPACING: Duration = Duration::from_millis(1);
+/// Unanswered messages are repeated ever more slowly, down to once in so many probe intervals.
+/// Where all of a job's ranks connect at once, repeats would otherwise crowd the answers out.
+const SLOWEST_REPEAT: u32 = 8;
 /// So many probes at least go unanswered before a peer counts as silent.
 const PROBES_BEFORE_LOSS: u32 = 16;
 
@@ -40,11 +41,11 @@ impl<R: Copy + Eq + Display> Manager<R> {
     pub fn disconnect(&mut self, now: Instant, link: Link) {
         self.events.retain(|event| event.link() != link);
         match self.connections.get(link).map(|found| &found.state) {
-            None | Some(State::Closing | State::Remembered(_)) => {}
+            None | Some(State::Closing) => {}
             Some(State::Requested(_)) => self.refuse(now, link, Refusal::Closing),
             Some(State::Lost) => self.retire(now, link, Refusal::Closing),
-            Some(State::Calling(call)) if !call.has_proved() => self.remove(link),
-            Some(State::Calling(_) | State::Accepted(_) | State::Open) => {
+            Some(State::Connecting(connecting)) if connecting.proof.is_none() => self.remove(link),
+            Some(State::Connecting(_) | State::Accepted(_) | State::Open) => {
                 self.enter(now, link, State::Closing, FIRST_RETRY);
                 self.notify(link, Says::Disconnect);
             }
@@ -53,9 +54,12 @@ impl<R: Copy + Eq + Display> Manager<R> {
 
     /// Drops what is left of a connection, or keeps just enough to refuse a copy of its proof.
     pub(super) fn retire(&mut self, now: Instant, link: Link, refusal: Refusal) {
-        match self.connections[link].end.is_caller {
-            true => self.remove(link),
-            false => self.enter(now, link, State::Remembered(refusal), REMEMBER),
+        let end = self.connections[link].end;
+        if end.is_caller || self.retired.insert(now, end, refusal).is_ok() {
+            self.remove(link);
+        } else {
+            // Without memory for the note, a closing connection keeps the proof out as well.
+            self.enter(now, link, State::Closing, LINGER);
         }
     }
 
@@ -65,24 +69,32 @@ impl<R: Copy + Eq + Display> Manager<R> {
         self.keepalive.max(spread).min(often_enough)
     }
 
+    /// The more peers there are, the longer each may take to get round to us.
+    pub(super) fn first_retry(&self) -> Duration {
+        let spread = PROBE_SPACING * self.connections.len() as u32;
+        let longest = self.keepalive.min(self.probe_interval());
+        spread.min(longest).max(FIRST_RETRY)
+    }
+
     /// A wait is over.
     pub(super) fn expire(&mut self, now: Instant, link: Link) {
-        let (interval, limit) = (self.probe_interval(), self.silence_limit);
+        let limit = self.silence_limit;
+        let longest = (self.probe_interval() * SLOWEST_REPEAT).min(limit / PROBES_BEFORE_LOSS);
         let connection = &mut self.connections[link];
         let heard = mem::take(&mut connection.heard);
-        connection.silence += connection.wait;
-        let (silence, longer) = (connection.silence, interval.min(connection.wait * 2));
+        let silence = connection.silence.count(now, connection.wait);
+        let longer = longest.min(connection.wait * 2);
         let name = SILENCE_TIMEOUT.name;
         match &connection.state {
             State::Requested(_) | State::Lost => return,
-            State::Remembered(_) => return self.remove(link),
             State::Closing if silence >= LINGER => return self.retire(now, link, Refusal::Closing),
             State::Closing => self.notify(link, Says::Disconnect),
-            State::Calling(call) if silence >= limit => {
-                let error = error!(TimedOut, "no answer in {limit:?} ({name}): {call}");
+            State::Connecting(connecting) if silence >= limit => {
+                let tried = &connecting.race;
+                let error = error!(TimedOut, "no answer in {limit:?} ({name}): {tried}");
                 return self.lose(link, error);
             }
-            State::Calling(_) => self.repeat_call(link),
+            State::Connecting(_) => self.repeat_step(now, link),
             State::Accepted(_) | State::Open if heard => return self.take_sign_of_life(now, link),
             State::Accepted(_) | State::Open if silence >= limit => {
                 let route = connection.route;
@@ -105,10 +117,9 @@ impl<R: Copy + Eq + Display> Manager<R> {
                 self.take_sign_of_life(now, link);
                 (says == Says::Probe).then_some(Says::Alive)
             }
-            (Says::Probe, Some((_, State::Calling(_) | State::Requested(_)))) => None,
-            (Says::Probe, Some((_, State::Closing | State::Remembered(_)))) => {
-                Some(Says::Disconnect)
-            }
+            (Says::Probe, Some((_, State::Connecting(_) | State::Requested(_)))) => None,
+            (Says::Probe, Some((_, State::Closing))) => Some(Says::Disconnect),
+            (Says::Probe, None) if self.retired.get(end).is_some() => Some(Says::Disconnect),
             (Says::Unknown, Some((link, State::Accepted(_) | State::Open))) => {
                 let why = "the peer no longer knows the connection: it has restarted or given up";
                 self.lose(link, Error::new(ErrorKind::PeerLost, why));
@@ -120,10 +131,9 @@ impl<R: Copy + Eq + Display> Manager<R> {
             }
             (Says::Alive | Says::Unknown, _) => None,
             (Says::Probe, _)
-            | (
-                Says::Disconnect,
-                None | Some((_, State::Lost | State::Closing | State::Remembered(_))),
-            ) => Some(Says::Unknown),
+            | (Says::Disconnect, None | Some((_, State::Lost | State::Closing))) => {
+                Some(Says::Unknown)
+            }
             (Says::Disconnect, Some((link, _))) => {
                 let why = "the peer closed the connection";
                 self.lose(link, Error::new(ErrorKind::Closed, why));
@@ -153,7 +163,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
 
     fn notify(&mut self, link: Link, says: Says) {
         let connection = &self.connections[link];
-        self.post(Transmit {
+        self.enqueue(Transmit {
             route: connection.route,
             bytes: message::plain(&Notice::new(says, connection.end)),
             is_probe: says == Says::Probe,

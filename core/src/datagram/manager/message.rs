@@ -22,7 +22,7 @@ const ROUTE_BITS: u64 = MAX_ROUTES as u64 - 1;
 pub type Private = heapless::Vec<u8, MAX_PRIVATE>;
 pub(super) type Bytes = heapless::Vec<u8, MAX_MESSAGE>;
 
-/// One end of a connection. The two ends share a nonce, which strangers cannot guess.
+/// One end of a connection. The two ends share a nonce, which others cannot guess.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct End {
     pub nonce: u64,

@@ -2,18 +2,35 @@
 //!
 //! The owner feeds in packets, faults and the time, and after each call drains
 //! [`Manager::next_transmit`] and [`Manager::next_event`].
+//!
+//! | State | Event | Next state |
+//! |---|---|---|
+//! | | `connect` | connecting |
+//! | | a valid proof | requested |
+//! | connecting | an acceptance | open |
+//! | connecting | a refusal, the last route fails, or silence | lost |
+//! | requested | `accept` | accepted |
+//! | requested | `refuse` or `disconnect` | retired |
+//! | accepted | any sign of the caller | open |
+//! | accepted, open | a closed port, "unknown", or silence | lost |
+//! | connecting, requested, accepted, open | the peer's "disconnect" | lost |
+//! | connecting after its proof, accepted, open | `disconnect` | closing |
+//! | connecting before its proof, lost | `disconnect` | retired |
+//! | closing | "unknown", a closed port, or 250 ms | retired |
+//!
+//! Nothing is left of a retired connection but, at the callee, a note that keeps its proof out.
 
-mod answering;
-mod calling;
+mod accepting;
+mod connecting;
 mod directory;
 mod liveness;
 mod message;
+mod retired;
 #[cfg(test)]
 mod tests;
 
 use alloc::boxed::Box;
-use alloc::collections::{BinaryHeap, VecDeque};
-use core::cmp::Reverse;
+use alloc::collections::VecDeque;
 use core::fmt::Display;
 use core::ops::Range;
 use core::time::Duration;
@@ -21,21 +38,23 @@ use core::time::Duration;
 use hashbrown::HashTable;
 use zerocopy::FromBytes;
 
-use answering::Request;
-use calling::Call;
+use accepting::Request;
+use connecting::Connecting;
 use directory::Directory;
 pub(super) use liveness::gone;
 use message::{Bytes, End, Notice};
 pub use message::{MAX_MESSAGE, MAX_PRIVATE, MAX_ROUTES, Private};
+use retired::Retired;
 
 use super::{Fault, KEEPALIVE};
 use crate::device::Link;
-use crate::handshake::{Greeting, Refusal};
+use crate::handshake::Greeting;
+use crate::link::{Silence, Timers};
 use crate::settings::{SILENCE_TIMEOUT, Settings};
 use crate::slab::Slab;
 use crate::{Address, Error, Instant, Result, error};
 
-/// The wait before the first repeat of a message. Each later wait is twice the one before.
+/// The least wait before the first repeat of a message. Each later wait is twice the one before.
 const FIRST_RETRY: Duration = Duration::from_millis(4);
 /// Messages beyond this many are dropped, as the network might have dropped them.
 const OUTBOX_LIMIT: usize = 256;
@@ -45,7 +64,7 @@ const OUTBOX_LIMIT: usize = 256;
 pub enum Event<R> {
     /// A caller has proved the secret. Answer with [`Manager::accept`] or [`Manager::refuse`], now
     /// or later. Calls that cross both get this far, and the owner refuses one as
-    /// [`Refusal::Crossed`].
+    /// [`Crossed`](crate::handshake::Refusal::Crossed).
     Requested {
         /// The new connection.
         link: Link,
@@ -108,7 +127,7 @@ pub struct Transmit<R> {
 }
 
 enum State<R> {
-    Calling(Box<Call<R>>),
+    Connecting(Box<Connecting<R>>),
     /// The owner has yet to answer.
     Requested(Box<Request>),
     /// We have accepted with this message, and the caller may not have it yet.
@@ -118,8 +137,6 @@ enum State<R> {
     Lost,
     /// The owner has disconnected, and the peer may not know yet.
     Closing,
-    /// Over, but a copy of its proof would still pass, and must not open it again.
-    Remembered(Refusal),
 }
 
 struct Connection<R> {
@@ -128,13 +145,9 @@ struct Connection<R> {
     state: State<R>,
     /// Whether the peer has shown life since the timer last ran.
     heard: bool,
-    /// The sum of the waits that went unanswered. Time in which we did not run is left out.
-    silence: Duration,
+    silence: Silence,
     /// The length of the current wait.
     wait: Duration,
-    due: Instant,
-    /// The time of its live entry among the timers, which is no later than `due`.
-    queued: Instant,
 }
 
 /// The connections of one or more endpoints that share a datagram port. `R` names a route.
@@ -145,14 +158,15 @@ pub struct Manager<R> {
     silence_limit: Duration,
     connections: Slab<Connection<R>>,
     by_end: HashTable<Link>,
-    timers: BinaryHeap<Reverse<(Instant, Link)>>,
+    timers: Timers,
+    retired: Retired,
     outbox: VecDeque<Transmit<R>>,
     events: VecDeque<Event<R>>,
 }
 
 impl<R: Copy + Eq + Display> Manager<R> {
     /// `terms` sums up what both sides must agree on: a caller with other terms is refused as
-    /// [`Refusal::Sizes`]. `seed` is random.
+    /// [`Sizes`](crate::handshake::Refusal::Sizes). `seed` is random.
     pub fn new(settings: &Settings, terms: u64, seed: u64) -> Result<Self> {
         // With these, a caller can still be refused and a loss reported when memory has run out.
         let (mut outbox, mut events) = (VecDeque::new(), VecDeque::new());
@@ -165,13 +179,15 @@ impl<R: Copy + Eq + Display> Manager<R> {
             silence_limit: settings.time(&SILENCE_TIMEOUT)?,
             connections: Slab::default(),
             by_end: HashTable::new(),
-            timers: BinaryHeap::new(),
+            timers: Timers::default(),
+            retired: Retired::default(),
             outbox,
             events,
         })
     }
 
     /// Consecutive ids for a set of endpoints. None is bound, or was handed out before.
+    #[deprecated = "choose ids at random"]
     pub fn reserve_ids(&mut self, count: u32) -> Range<u64> {
         self.directory.reserve(count)
     }
@@ -196,7 +212,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
             return self.take_notice(now, from, &notice);
         }
         match bytes.get(..Greeting::LEN).and_then(Greeting::parse) {
-            Some(call) if call.is_call() => self.take_call(now, from, &call, bytes),
+            Some(call) if call.is_call() => self.take_greeting(now, from, &call, bytes),
             Some(reply) => self.take_reply(now, from, &reply, bytes),
             None => {}
         }
@@ -206,7 +222,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
     pub fn fault(&mut self, now: Instant, route: R, fault: Fault, quotes: Option<&[u8]>) {
         let Some(quoted) = quotes else {
             for link in 0..self.connections.bound() {
-                self.call_faulted(now, link, route, fault);
+                self.route_faulted(now, link, route, fault);
                 if self.connections.get(link).is_some_and(|c| c.route == route) {
                     self.connection_faulted(now, link, route, fault);
                 }
@@ -217,7 +233,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
             return;
         };
         match self.find(end) {
-            Some(link) if was_greeting => self.call_faulted(now, link, route, fault),
+            Some(link) if was_greeting => self.route_faulted(now, link, route, fault),
             Some(link) => self.connection_faulted(now, link, route, fault),
             None => {}
         }
@@ -225,33 +241,22 @@ impl<R: Copy + Eq + Display> Manager<R> {
 
     /// Runs the timers that are due: repeats, probes and deadlines.
     pub fn advance(&mut self, now: Instant) {
-        while let Some(&Reverse((time, link))) = self.timers.peek()
-            && time <= now
-            && self.outbox.len() < OUTBOX_LIMIT / 2
+        self.retired.expire(now);
+        while self.outbox.len() < OUTBOX_LIMIT / 2
             && self.events.try_reserve(1).is_ok()
+            && let Some(link) = self.timers.pop_due(now)
         {
-            self.timers.pop();
-            let Some(connection) = self.connections.get_mut(link) else {
-                continue;
-            };
-            if connection.queued == time {
-                connection.queued = Instant::NEVER;
-                match connection.due <= now {
-                    true => self.expire(now, link),
-                    false => self.queue(link),
-                }
-            }
+            self.expire(now, link);
         }
     }
 
     /// When [`advance`](Self::advance) may next have work.
     #[inline]
     pub fn deadline(&self) -> Instant {
-        let first = self.timers.peek();
-        first.map_or(Instant::NEVER, |Reverse((time, _))| *time)
+        self.timers.deadline().min(self.retired.deadline())
     }
 
-    /// Whether a timer is due, or a packet or an event waits. It costs three comparisons.
+    /// Whether a timer is due, or a packet or an event waits.
     #[inline]
     pub fn needs_progress(&self, now: Instant) -> bool {
         !self.outbox.is_empty() || !self.events.is_empty() || self.deadline() <= now
@@ -269,20 +274,19 @@ impl<R: Copy + Eq + Display> Manager<R> {
         self.events.pop_front()
     }
 
-    fn insert(&mut self, end: End, route: R, state: State<R>) -> Result<Link> {
+    fn insert(&mut self, now: Instant, end: End, route: R, state: State<R>) -> Result<Link> {
         let connections = &self.connections;
         self.by_end
             .try_reserve(1, |link| connections[*link].end.hash())?;
-        self.timers.try_reserve(1)?;
+        self.connections.reserve()?;
+        self.timers.reserve(self.connections.bound() - 1)?;
         let link = self.connections.insert(Connection {
             end,
             route,
             state,
             heard: false,
-            silence: Duration::ZERO,
+            silence: Silence::new(now),
             wait: Duration::ZERO,
-            due: Instant::NEVER,
-            queued: Instant::NEVER,
         })?;
         let connections = &self.connections;
         self.by_end
@@ -296,6 +300,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
     }
 
     fn remove(&mut self, link: Link) {
+        self.timers.cancel(link);
         if let Some(connection) = self.connections.remove(link)
             && let Ok(entry) = self
                 .by_end
@@ -308,33 +313,24 @@ impl<R: Copy + Eq + Display> Manager<R> {
     /// Enters `state`, with a first wait and no silence counted.
     fn enter(&mut self, now: Instant, link: Link, state: State<R>, wait: Duration) {
         let connection = &mut self.connections[link];
-        (connection.state, connection.silence) = (state, Duration::ZERO);
+        connection.state = state;
+        connection.silence = Silence::new(now);
         self.wait(now, link, wait);
     }
 
     fn wait(&mut self, now: Instant, link: Link, wait: Duration) {
-        let connection = &mut self.connections[link];
-        (connection.wait, connection.due) = (wait, now + wait);
-        self.queue(link);
+        self.connections[link].wait = wait;
+        self.timers.set(link, now + wait);
     }
 
-    /// Gives `link` a timer. If it has one and memory is short, that one has to do, late as it is.
-    fn queue(&mut self, link: Link) {
-        let connection = &mut self.connections[link];
-        if connection.due < connection.queued && self.timers.try_reserve(1).is_ok() {
-            connection.queued = connection.due;
-            self.timers.push(Reverse((connection.due, link)));
-        }
-    }
-
-    fn post(&mut self, transmit: Transmit<R>) {
+    fn enqueue(&mut self, transmit: Transmit<R>) {
         if self.outbox.len() < OUTBOX_LIMIT && self.outbox.try_reserve(1).is_ok() {
             self.outbox.push_back(transmit);
         }
     }
 
     fn reply(&mut self, route: R, bytes: Bytes) {
-        self.post(Transmit {
+        self.enqueue(Transmit {
             route,
             bytes,
             is_probe: false,

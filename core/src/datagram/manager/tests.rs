@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use super::*;
 use crate::address::Routes;
 use crate::golden::assert_bytes;
+use crate::handshake::Refusal;
 use crate::{ErrorKind, JobKey};
 
 const NOW: Instant = Instant(0);
@@ -101,14 +102,17 @@ fn a_lost_acceptance_is_repeated() {
 #[test]
 fn repeats_back_off() {
     let (mut caller, _) = calling(&address(2));
-    let times: [_; 9] = core::array::from_fn(|_| {
+    let times: [_; 12] = core::array::from_fn(|_| {
         assert_eq!(sent(&mut caller).len(), 1);
         let due = caller.deadline();
         assert!(caller.needs_progress(due) && !caller.needs_progress(Instant(due.0 - 1)));
         caller.advance(due);
         (due - NOW).as_millis()
     });
-    assert_eq!(times, [4, 12, 28, 60, 124, 252, 508, 1008, 1508]);
+    assert_eq!(
+        times,
+        [4, 12, 28, 60, 124, 252, 508, 1020, 2044, 4092, 8092, 12092]
+    );
 }
 
 #[test]
@@ -166,7 +170,48 @@ fn a_copy_of_a_proof_never_opens_a_connection_again() {
         sent(&mut callee);
         assert!(callee.next_event().is_none(), "after {seconds} s");
     }
-    assert!(callee.connections.is_empty());
+    assert_eq!(callee.deadline(), Instant::NEVER, "the note is still kept");
+}
+
+#[test]
+fn departed_clients_do_not_slow_the_probes_of_the_others() {
+    let mut server = side(2, 0);
+    let interval = server.probe_interval();
+    for number in 1..=10_000 {
+        let mut client = side(1, 0);
+        let link = client.connect(NOW, 1, &address(2), &[2], number << 8, b"");
+        exchange(&mut client, &mut server);
+        let accepted = requested(&mut server);
+        server.accept(NOW, accepted, &[]).unwrap();
+        client.disconnect(NOW, link.unwrap());
+        exchange(&mut client, &mut server);
+        assert_eq!(loss(&mut server).kind(), ErrorKind::Closed);
+        server.disconnect(NOW, accepted);
+    }
+    assert_eq!(
+        (server.probe_interval(), server.connections.bound()),
+        (interval, 1)
+    );
+    server.advance(NOW + Duration::from_secs(140));
+    assert_eq!(server.deadline(), Instant::NEVER, "notes are still kept");
+}
+
+#[test]
+fn a_call_outlasts_a_short_outage_but_not_a_long_one() {
+    for (outage, survives) in [(999, true), (5000, false)] {
+        let ((mut caller, _), mut callee) = (calling(&address(2)), side(2, 0));
+        let mut now = NOW;
+        while now < NOW + Duration::from_millis(outage) && !sent(&mut caller).is_empty() {
+            caller.fault(now, 2, Fault::Unreachable, None);
+            now = caller.deadline();
+            caller.advance(now);
+        }
+        exchange(&mut caller, &mut callee);
+        assert_eq!(callee.next_event().is_some(), survives);
+        if !survives {
+            assert_eq!(loss(&mut caller).to_string(), "tried 2 (unreachable)");
+        }
+    }
 }
 
 #[test]
@@ -182,6 +227,7 @@ fn a_caller_that_gives_up_tells_the_callee() {
 }
 
 #[test]
+#[allow(deprecated)]
 fn one_manager_serves_a_set_of_endpoints_with_consecutive_ids() {
     let mut callee = side(2, 0);
     let ids = callee.reserve_ids(4);

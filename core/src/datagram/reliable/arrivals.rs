@@ -6,13 +6,12 @@ use core::fmt::Display;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::links::Fate;
 use super::stream::Stream;
 use super::wire::{HEADER, Header, Kind, Offer};
 use super::{Echo, Protocol};
 use crate::datagram::manager::gone;
 use crate::datagram::{Event, Fault, Inbox, MIN_MTU, Packet};
-use crate::device::{Link, Peer, Sink};
+use crate::device::{Link, Sink};
 use crate::handshake::Refusal;
 use crate::memory::try_push;
 use crate::{Address, Error, ErrorKind, Instant, Result};
@@ -48,14 +47,15 @@ impl<R: Copy + Eq + Display> Inbox<R> for Arrivals<'_, R> {
             protocol.manager.fault(now, route, fault, quotes);
         }
         if header.is_some() || quotes.is_none() {
-            for link in 0..protocol.links.bound() {
-                let Some(stream) = protocol.links.live(link) else {
+            for link in protocol.links.table.numbers() {
+                let Some(stream) = protocol.links.open(link) else {
                     continue;
                 };
                 if header.is_none_or(|header| stream.has_sent(&header)) {
-                    match stream.take_fault(&mut protocol.store, route, fault, now) {
-                        true => protocol.doom(link, gone(route)),
-                        false => protocol.links.touch(link),
+                    if stream.take_fault(&mut protocol.store, route, fault, now) {
+                        protocol.fail(link, gone(route));
+                    } else {
+                        protocol.links.touched.insert(link);
                     }
                 }
             }
@@ -75,16 +75,18 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
         let now = self.now();
         let Protocol { links, store, .. } = self.protocol;
         let link = links.of_wire_number(header.link());
-        let Some(entry) = links.get(link) else { return };
-        let (Some(stream), Fate::Alive | Fate::Doomed(..)) = (&mut entry.stream, &entry.fate)
-        else {
+        let Some((peer, entry)) = links.table.live(link) else {
+            return;
+        };
+        let Some(stream) = &mut entry.stream else {
             return;
         };
         let Some(place) = stream.verify(header) else {
             return;
         };
+        self.protocol.manager.heard(entry.connection);
         if let Kind::Data | Kind::UrgentData = kind {
-            let deliver = |bytes: &[u8]| _ = self.sink.receive(entry.peer, bytes);
+            let deliver = |bytes: &[u8]| _ = self.sink.receive(peer, bytes);
             stream.take_data(store, place, rest, now, deliver);
             stream.owe_ack(from, kind == Kind::UrgentData, now);
             if kind == Kind::UrgentData {
@@ -95,9 +97,12 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
         {
             // Without memory, it is as if the ping were lost.
             _ = try_push(&mut self.protocol.echoes, Echo { link, from, ping });
+        } else if kind == Kind::Echo
+            && let Err(error) = stream.sender.check_headway(now)
+        {
+            links.fail(link, error, self.protocol.queue_packets);
         }
-        self.protocol.manager.heard(entry.connection);
-        links.touch(link);
+        links.touched.insert(link);
     }
 
     #[cold]
@@ -147,8 +152,8 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
                 } => {
                     if let Some(link) = self.protocol.links.of_connection(connection) {
                         match self.open(link, route, &private, key, true) {
-                            Ok(peer) => self.sink.connected(peer, link),
-                            Err(error) => self.protocol.doom(link, error),
+                            Ok(()) => self.protocol.links.table.connected(link, self.sink),
+                            Err(error) => self.protocol.fail(link, error),
                         }
                     }
                 }
@@ -157,7 +162,7 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
                     error,
                 } => {
                     if let Some(link) = self.protocol.links.of_connection(connection) {
-                        self.protocol.doom(link, error);
+                        self.protocol.fail(link, error);
                     }
                 }
                 Event::Acknowledged { .. } => {}
@@ -174,23 +179,18 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
         key: [u8; 16],
     ) -> Result<(), Refusal> {
         let links = &mut self.protocol.links;
-        // The sink names the peer, but only once nothing else can go wrong.
-        let unnamed = Peer::from_index(u32::MAX);
-        let link = links.insert(unnamed, caller)?;
+        let link = links.insert(None, caller)?;
+        // The endpoint is asked last, since its yes is final.
         let verdict = (links.attach(link, connection))
             .and_then(|()| self.open(link, route, offer, key, false))
             .map_err(Refusal::from)
-            .and_then(|_| self.sink.accept(link, caller));
+            .and_then(|()| self.protocol.links.table.accept(link, caller, self.sink));
         let now = self.now();
         let protocol = &mut *self.protocol;
-        let (Ok(peer), Some(entry)) = (verdict, protocol.links.get(link)) else {
-            protocol.links.remove(link);
-            return verdict.map(drop);
-        };
-        entry.peer = peer;
+        verdict.inspect_err(|_| _ = protocol.links.remove(link))?;
         let offer = protocol.offer(link);
         if let Err(error) = protocol.manager.accept(now, connection, offer.as_bytes()) {
-            protocol.doom(link, error);
+            protocol.fail(link, error);
         }
         Ok(())
     }
@@ -202,14 +202,13 @@ impl<R: Copy + Eq + Display> Arrivals<'_, R> {
         offer: &[u8],
         key: [u8; 16],
         is_caller: bool,
-    ) -> Result<Peer> {
+    ) -> Result<()> {
         let offer = Offer::read_from_bytes(offer)
             .map_err(|_| Error::new(ErrorKind::Protocol, "the peer's offer is malformed"))?;
         let links = &mut self.protocol.links;
         let stream = Stream::new(route, key, is_caller, links.wire_number(link), &offer)?;
-        links.touch(link);
-        let entry = links.get(link).ok_or(ErrorKind::Closed)?;
-        entry.stream = Some(stream);
-        Ok(entry.peer)
+        links.touched.insert(link);
+        links.table[link].stream = Some(stream);
+        Ok(())
     }
 }

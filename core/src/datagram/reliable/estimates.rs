@@ -110,10 +110,11 @@ impl Congestion {
     }
 }
 
-/// What UDP over IPv6 leaves of a jumbo frame, an Ethernet frame and the least IPv6 link.
-const PLATEAUS: [usize; 3] = [8952, 1452, 1232];
-const STRIKES: u8 = 5;
-const DOUBT: Duration = Duration::from_secs(30);
+/// What UDP over IPv6 leaves of a jumbo frame, an Ethernet frame and the least IPv6 link; then two
+/// sizes for tunnels that take even less.
+const PLATEAUS: [usize; 5] = [8952, 1452, 1232, 1024, MIN_MTU];
+const LOSSES_IN_A_ROW: u8 = 5;
+const LOWERED_FOR: Duration = Duration::from_secs(30);
 
 /// The longest packet to send. Some paths drop long packets without a word, so it is lowered for a
 /// while when they are lost again and again and shorter ones are not.
@@ -121,7 +122,7 @@ pub struct Mtu {
     size: usize,
     /// Packets longer than this are under suspicion.
     fallback: usize,
-    strikes: u8,
+    losses: u8,
     /// When to ask the carrier again.
     expires: Instant,
 }
@@ -138,7 +139,7 @@ impl Mtu {
         Self {
             size: size.max(MIN_MTU),
             fallback: 0,
-            strikes: 0,
+            losses: 0,
             expires: Instant::NEVER,
         }
     }
@@ -156,7 +157,7 @@ impl Mtu {
     #[inline]
     pub fn arrived(&mut self, size: usize) {
         if size > self.fallback {
-            self.strikes = 0;
+            self.losses = 0;
         }
     }
 
@@ -165,10 +166,10 @@ impl Mtu {
         let Some(&fallback) = PLATEAUS.iter().find(|plateau| **plateau < size) else {
             return;
         };
-        (self.fallback, self.strikes) = (fallback, self.strikes + 1);
-        if self.strikes == STRIKES {
-            (self.size, self.strikes) = (self.size.min(fallback), 0);
-            self.expires = now + DOUBT;
+        (self.fallback, self.losses) = (fallback, self.losses + 1);
+        if self.losses == LOSSES_IN_A_ROW {
+            (self.size, self.losses) = (self.size.min(fallback), 0);
+            self.expires = now + LOWERED_FOR;
         }
     }
 }

@@ -23,7 +23,7 @@ use zerocopy::IntoBytes;
 use arrivals::Arrivals;
 use links::Links;
 use path::{OVERHEAD, Segment};
-use ring::Pool;
+use ring::RingPool;
 use share::Share;
 use wire::{Kind, Offer, PingId, TERMS};
 
@@ -36,6 +36,8 @@ use crate::{Descriptor, Error, ErrorKind, Instant, Platform, Result};
 
 /// How much of a long write is copied before it is sent, so that it is still in the cache then.
 const STRIDE: usize = 64 << 10;
+/// The most batches that a tick takes from the carrier before it repeats anything.
+const BATCHES_BEFORE_TIMERS: usize = 64;
 
 /// A [`Device`] over a [`Carrier`].
 pub struct Reliable<C: Carrier> {
@@ -59,7 +61,7 @@ struct Protocol<R> {
 
 /// What the links of an endpoint draw on together.
 struct Store {
-    pool: Pool,
+    pool: RingPool,
     segments: Slab<Segment>,
     share: Share,
 }
@@ -80,10 +82,10 @@ impl<R: Copy + Eq> Protocol<R> {
         }
     }
 
-    fn doom(&mut self, link: Link, error: Error) {
-        let is_open = self.links.live(link).is_some();
+    fn fail(&mut self, link: Link, error: Error) {
+        let is_open = self.links.open(link).is_some();
         let batches = if is_open { self.queue_packets } else { 0 };
-        self.links.doom(link, error, batches);
+        self.links.fail(link, error, batches);
     }
 }
 
@@ -98,7 +100,7 @@ impl<C: Carrier> Reliable<C> {
             manager: Manager::new(settings, TERMS, platform.random()?)?,
             links: Links::new(platform.random()? as u32),
             store: Store {
-                pool: Pool::new(budget),
+                pool: RingPool::new(budget),
                 segments,
                 // A whole window may have to wait for its first packet.
                 share: Share::new(capacity.queue.min(budget / 4)),
@@ -117,11 +119,12 @@ impl<C: Carrier> Reliable<C> {
     }
 
     /// The carrier.
+    #[deprecated = "the device owns its carrier"]
     pub fn carrier(&mut self) -> &mut C {
         &mut self.carrier
     }
 
-    fn call(&mut self, link: Link, remote: &Address) -> Result<()> {
+    fn dial(&mut self, link: Link, remote: &Address) -> Result<()> {
         let mut routes = heapless::Vec::<_, MAX_ROUTES>::new();
         (self.carrier).routes(remote, &mut |route| _ = routes.push(route))?;
         let offer = self.protocol.offer(link);
@@ -147,7 +150,7 @@ impl<C: Carrier> Reliable<C> {
             store,
             ..
         } = &mut self.protocol;
-        let Some(stream) = links.live(link) else {
+        let Some(stream) = links.open(link) else {
             return 0;
         };
         let wanted = parts.iter().map(|part| part.len()).sum();
@@ -155,7 +158,7 @@ impl<C: Carrier> Reliable<C> {
         if room < least {
             // The budget grants an idle link this much, so the allocator has refused it.
             if stream.sender.held() == 0 && wanted > 0 {
-                links.doom(link, ErrorKind::OutOfMemory.into(), 0);
+                links.fail(link, ErrorKind::OutOfMemory.into(), 0);
             }
             return 0;
         }
@@ -189,12 +192,12 @@ impl<C: Carrier> Reliable<C> {
             ..
         } = &mut self.protocol;
         let carrier = &mut self.carrier;
-        if links.due <= now {
-            links.touch_due(now);
+        while let Some(link) = links.timers.pop_due(now) {
+            links.touched.insert(link);
         }
-        while let Some(link) = links.next_touched() {
-            let remote = links.get(link).and_then(|entry| entry.unsurveyed.take());
-            let Some(stream) = links.live(link) else {
+        while let Some(link) = links.touched.pop() {
+            let remote = links.table[link].unsurveyed.take();
+            let Some(stream) = links.open(link) else {
                 continue;
             };
             if let Some(remote) = remote {
@@ -205,7 +208,7 @@ impl<C: Carrier> Reliable<C> {
             links.schedule(link, now);
         }
         while let Some(Echo { link, from, ping }) = echoes.pop() {
-            if let Some(stream) = links.live(link) {
+            if let Some(stream) = links.open(link) {
                 stream.send_status(carrier, store, from, Kind::Echo, ping);
                 stream.sender.rails.consider(from, carrier.rail(from));
             }
@@ -217,7 +220,7 @@ impl<C: Carrier> Reliable<C> {
         let Protocol { manager, links, .. } = &mut self.protocol;
         while let Some(transmit) = manager.next_transmit() {
             let link = transmit.link.and_then(|link| links.of_connection(link));
-            let stream = link.and_then(|link| links.live(link));
+            let stream = link.and_then(|link| links.open(link));
             let others = stream
                 .iter()
                 .flat_map(|stream| stream.sender.rails.proven());
@@ -257,9 +260,9 @@ impl<C: Carrier> Device for Reliable<C> {
     }
 
     fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
-        let link = self.protocol.links.insert(peer, remote)?;
-        let called = self.call(link, remote);
-        called.inspect_err(|_| _ = self.protocol.links.remove(link))?;
+        let link = self.protocol.links.insert(Some(peer), remote)?;
+        let dialled = self.dial(link, remote);
+        dialled.inspect_err(|_| _ = self.protocol.links.remove(link))?;
         self.send_for_manager();
         Ok(link)
     }
@@ -267,7 +270,7 @@ impl<C: Carrier> Device for Reliable<C> {
     fn disconnect(&mut self, link: Link) {
         self.drained(link);
         let protocol = &mut self.protocol;
-        if let Some(entry) = protocol.links.get(link) {
+        if let Some(entry) = protocol.links.table.get(link) {
             (protocol.manager).disconnect(protocol.platform.now(), entry.connection);
         }
         self.send_for_manager();
@@ -288,11 +291,15 @@ impl<C: Carrier> Device for Reliable<C> {
     }
 
     fn drained(&mut self, link: Link) -> bool {
+        self.undelivered(link) == 0
+    }
+
+    fn undelivered(&mut self, link: Link) -> usize {
         let Protocol { links, store, .. } = &mut self.protocol;
-        links.live(link).is_none_or(|stream| {
+        links.open(link).map_or(0, |stream| {
             // The peer is probably asking the same.
             stream.flush_ack(&mut self.carrier, store);
-            stream.sender.held() == 0
+            stream.sender.held()
         })
     }
 
@@ -303,13 +310,13 @@ impl<C: Carrier> Device for Reliable<C> {
             now: None,
         };
         let mut worked = self.carrier.receive(&mut arrivals);
-        if worked || arrivals.protocol.links.due != Instant::NEVER {
+        if worked || arrivals.protocol.links.timers.deadline() != Instant::NEVER {
             let now = arrivals.now();
             self.serve(now);
         }
         let links = &mut self.protocol.links;
-        if links.any_doomed() {
-            links.report_doomed(!worked, |peer, link, error| sink.lost(peer, link, error));
+        if links.any_failing() {
+            links.report_failures(!worked, sink);
             worked = true;
         }
         worked
@@ -319,9 +326,14 @@ impl<C: Carrier> Device for Reliable<C> {
         let now = self.protocol.platform.now();
         self.carrier.tick(now);
         self.protocol.store.share.tick(now);
-        // Answers that are waiting come first, or their senders would seem silent.
         let worked = self.poll(sink);
         if self.protocol.manager.needs_progress(now) {
+            // Answers that are waiting come first, or their senders would seem silent.
+            for _ in 0..BATCHES_BEFORE_TIMERS {
+                if !(worked && self.poll(sink)) {
+                    break;
+                }
+            }
             self.protocol.manager.advance(now);
             let (protocol, now) = (&mut self.protocol, Some(now));
             Arrivals {
@@ -332,15 +344,16 @@ impl<C: Carrier> Device for Reliable<C> {
             .take_events();
             self.send_for_manager();
         }
-        worked || !self.protocol.links.is_empty()
+        worked || !self.protocol.links.table.is_empty()
     }
 
     fn arm(&mut self) -> Option<Instant> {
         let Protocol { links, manager, .. } = &self.protocol;
-        if links.any_doomed() {
+        if links.any_failing() {
             return None;
         }
-        Some(self.carrier.arm()?.min(links.due).min(manager.deadline()))
+        let deadline = links.timers.deadline().min(manager.deadline());
+        Some(self.carrier.arm()?.min(deadline))
     }
 
     fn descriptor(&self) -> Option<Descriptor> {

@@ -16,7 +16,7 @@ pub const OVERHEAD: usize = 512;
 /// By how many packets one may be overtaken before it counts as lost.
 const REORDERING: u64 = 3;
 /// So many pings in a row without an echo hand the path's traffic to the others.
-const PATIENCE: u8 = 6;
+const UNANSWERED_PINGS: u8 = 6;
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 
@@ -251,7 +251,7 @@ impl<R> Path<R> {
     }
 
     pub fn seems_dead(&self) -> bool {
-        self.unanswered >= PATIENCE
+        self.unanswered >= UNANSWERED_PINGS
     }
 
     /// Notes a ping as sent, and returns its serial.

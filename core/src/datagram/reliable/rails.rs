@@ -10,14 +10,14 @@ use crate::memory::try_push;
 use crate::slab::{List, Slab};
 use crate::{Address, Instant, Result};
 
-pub struct Rails<R> {
+pub struct PathSet<R> {
     /// The first is the route of the handshake. None is ever removed, and one is always up.
     paths: Vec<Path<R>>,
     /// The longest packet that the peer can receive.
     longest_packet: usize,
 }
 
-impl<R: Copy + Eq> Rails<R> {
+impl<R: Copy + Eq> PathSet<R> {
     pub fn new(first: R, longest_packet: usize) -> Result<Self> {
         let mut paths = Vec::new();
         paths.try_reserve_exact(1)?;

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::ring::{Pool, Ring};
+use super::ring::{Ring, RingPool};
 use super::wire::{MAX_RUNS, MAX_WINDOW, START};
 
 pub struct Receiver {
@@ -39,7 +39,7 @@ impl Receiver {
     #[inline]
     pub fn take(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut RingPool,
         position: u64,
         bytes: &[u8],
         deliver: &mut impl FnMut(&[u8]),
@@ -58,14 +58,14 @@ impl Receiver {
         expected
     }
 
-    pub fn release(&mut self, pool: &mut Pool) {
+    pub fn release(&mut self, pool: &mut RingPool) {
         self.runs.clear();
         self.early.release(pool);
     }
 
     /// Keeps early bytes, if there is room. If not, they will be sent again.
     #[cold]
-    fn keep(&mut self, pool: &mut Pool, position: u64, bytes: &[u8]) {
+    fn keep(&mut self, pool: &mut RingPool, position: u64, bytes: &[u8]) {
         let mut run = position..position + bytes.len() as u64;
         let reach = (run.end - self.next) as usize;
         let first = self.runs.partition_point(|kept| kept.end < run.start);
@@ -85,7 +85,7 @@ impl Receiver {
     }
 
     #[cold]
-    fn catch_up(&mut self, pool: &mut Pool, deliver: &mut impl FnMut(&[u8])) {
+    fn catch_up(&mut self, pool: &mut RingPool, deliver: &mut impl FnMut(&[u8])) {
         while self.runs.first().is_some_and(|run| run.start <= self.next) {
             let end = self.runs.remove(0).end;
             while self.next < end {
@@ -115,7 +115,7 @@ mod tests {
             pieces in prop::collection::vec((0..3000usize, 1..400usize), 0..200),
         ) {
             let stream: Vec<u8> = (0..3400u32).map(|at| (at % 251) as u8).collect();
-            let (mut pool, mut receiver) = (Pool::new(1 << 20), Receiver::new());
+            let (mut pool, mut receiver) = (RingPool::new(1 << 20), Receiver::new());
             let (mut delivered, mut arrived) = (Vec::new(), [false; 3401]);
             for (start, len) in pieces {
                 let (position, bytes) = (START + start as u64, &stream[start..start + len]);

@@ -13,7 +13,7 @@ const SMALLEST: usize = 256;
 pub const GUARANTEED: usize = (MAX_HEADER + MAX_INJECT).next_power_of_two();
 
 /// Lends buffers whose sizes are powers of two.
-pub struct Pool {
+pub struct RingPool {
     /// By the logarithm of their size.
     spare: [Vec<Vec<u8>>; MAX_WINDOW.ilog2() as usize + 1],
     spare_bytes: usize,
@@ -21,7 +21,7 @@ pub struct Pool {
     budget: usize,
 }
 
-impl Pool {
+impl RingPool {
     pub fn new(budget: usize) -> Self {
         Self {
             spare: Default::default(),
@@ -98,7 +98,7 @@ impl Ring {
 
     /// Makes room for `len` bytes from the start of `held`, which is kept. Returns whether it did.
     #[inline]
-    pub fn reserve(&mut self, pool: &mut Pool, held: Range<u64>, len: usize) -> bool {
+    pub fn reserve(&mut self, pool: &mut RingPool, held: Range<u64>, len: usize) -> bool {
         if len <= self.capacity() {
             return true;
         }
@@ -118,7 +118,7 @@ impl Ring {
     }
 
     #[inline]
-    pub fn release(&mut self, pool: &mut Pool) {
+    pub fn release(&mut self, pool: &mut RingPool) {
         pool.take_back(mem::take(&mut self.bytes));
     }
 
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn growing_keeps_bytes_that_wrapped() {
-        let (mut pool, mut ring) = (Pool::new(1 << 20), Ring::default());
+        let (mut pool, mut ring) = (RingPool::new(1 << 20), Ring::default());
         let bytes: Vec<u8> = (0..200).collect();
         assert!(ring.reserve(&mut pool, 1000..1000, 200));
         ring.store(1200, &bytes);
@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_spent_budget_still_leaves_room_for_one_send() {
-        let mut pool = Pool::new(64 << 10);
+        let mut pool = RingPool::new(64 << 10);
         let mut rings: Vec<Ring> = (0..20).map(|_| Ring::default()).collect();
         assert!(rings[0].reserve(&mut pool, 0..0, 32 << 10));
         assert!(!rings[1].reserve(&mut pool, 0..0, 32 << 10));

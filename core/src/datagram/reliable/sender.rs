@@ -2,23 +2,29 @@
 //! paths that work.
 
 use core::ops::Range;
+use core::time::Duration;
 
 use zerocopy::IntoBytes;
 
 use super::Store;
 use super::path::{OVERHEAD, Path};
-use super::rails::Rails;
-use super::ring::{GUARANTEED, Pool, Ring};
+use super::rails::PathSet;
+use super::ring::{GUARANTEED, Ring, RingPool};
 use super::wire::{HEADER, Header, Kind, MAX_WINDOW, MIN_WINDOW, Place, Run, START, Stamp};
-use crate::Instant;
 use crate::datagram::{Carrier, MAX_BURST, Packet};
+use crate::link::Silence;
 use crate::slab::List;
+use crate::{Instant, Result, error};
 
 /// The bytes of one burst: what segmentation offload takes at once, and a rail's share of a stripe.
 const BURST_BYTES: usize = 65000;
+/// For how long the peer may answer our pings and yet get none of our data. Each answer has the
+/// data sent again, and counts for at most `STALL_STEP`, so that chance losses never add up to it.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
+const STALL_STEP: Duration = Duration::from_millis(100);
 
 pub struct Sender<R> {
-    pub rails: Rails<R>,
+    pub rails: PathSet<R>,
     /// Holds `acked..written`.
     ring: Ring,
     acked: u64,
@@ -32,6 +38,8 @@ pub struct Sender<R> {
     repaired: u64,
     /// Whether the ring has turned bytes down since the last acknowledgement.
     is_full: bool,
+    /// What was acknowledged at the last echo, and for how long echoes have said no more.
+    stall: (u64, Silence),
 }
 
 /// What [`Sender::transmit`] needs from the rest of the link.
@@ -44,7 +52,7 @@ pub struct Outlet<'a, C> {
 }
 
 impl<R: Copy + Eq> Sender<R> {
-    pub fn new(rails: Rails<R>, window: u32) -> Self {
+    pub fn new(rails: PathSet<R>, window: u32) -> Self {
         let mut sender = Self {
             rails,
             ring: Ring::default(),
@@ -55,6 +63,7 @@ impl<R: Copy + Eq> Sender<R> {
             lost: List::default(),
             repaired: START,
             is_full: false,
+            stall: (START, Silence::new(Instant(0))),
         };
         sender.set_window(window);
         sender
@@ -88,7 +97,7 @@ impl<R: Copy + Eq> Sender<R> {
 
     /// Makes room for up to `wanted` more bytes, and returns for how many.
     #[inline]
-    pub fn reserve(&mut self, pool: &mut Pool, wanted: usize) -> usize {
+    pub fn reserve(&mut self, pool: &mut RingPool, wanted: usize) -> usize {
         let held = self.held();
         let mut size = held.saturating_add(wanted);
         if size > GUARANTEED {
@@ -229,6 +238,26 @@ impl<R: Copy + Eq> Sender<R> {
         if self.acked == self.written {
             self.ring.release(&mut store.pool);
         }
+    }
+
+    /// Takes note of an echo. It is an error if pings get through for long, and data does not.
+    pub fn check_headway(&mut self, now: Instant) -> Result<()>
+    where
+        R: core::fmt::Display,
+    {
+        if self.stall.0 != self.acked || self.held() == 0 {
+            self.stall = (self.acked, Silence::new(now));
+        }
+        if self.stall.1.count(now, STALL_STEP) < STALL_LIMIT {
+            return Ok(());
+        }
+        let path = &self.rails.paths()[0];
+        let (route, size) = (path.route, path.mtu.get());
+        Err(error!(
+            PeerLost,
+            "{route} answers pings, but for {STALL_LIMIT:?} has had none of our data, in packets \
+             of up to {size} bytes; check the MTUs and firewalls on the way"
+        ))
     }
 
     /// Gives up whatever is not acknowledged.

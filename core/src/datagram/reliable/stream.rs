@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Store;
 use super::estimates::{ACK_DELAY, Mtu};
 use super::path::Health;
-use super::rails::Rails;
+use super::rails::PathSet;
 use super::receiver::Receiver;
 use super::sender::{Outlet, Sender};
 use super::wire::{Header, Kind, Offer, PingId, Place, Run, Stamp, Status};
@@ -31,7 +31,7 @@ impl<R: Copy + Eq> Stream<R> {
         number: u32,
         offer: &Offer,
     ) -> Result<Self> {
-        let rails = Rails::new(route, offer.longest_packet.get() as usize)?;
+        let rails = PathSet::new(route, offer.longest_packet.get() as usize)?;
         Ok(Self {
             sender: Sender::new(rails, offer.window.get()),
             receiver: Receiver::new(),

@@ -3,9 +3,9 @@
 use core::fmt::Display;
 
 use super::message::{self, End};
-use super::{Event, FIRST_RETRY, Manager, State, private_from};
+use super::{Event, Manager, State, private_from};
 use crate::device::Link;
-use crate::handshake::{Answer, Greeting, Refusal};
+use crate::handshake::{Callee, Greeting, Refusal, Verdict};
 use crate::memory::try_box;
 use crate::{Address, Instant, Result, error};
 
@@ -25,7 +25,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
         let acceptance = proof.accept(local, self.terms);
         let sealed = message::seal(&acceptance, &private_from(private)?, local.secret());
         let state = State::Accepted(try_box(sealed.clone())?);
-        self.enter(now, link, state, FIRST_RETRY);
+        self.enter(now, link, state, self.first_retry());
         self.reply(route, sealed);
         Ok(())
     }
@@ -39,25 +39,26 @@ impl<R: Copy + Eq + Display> Manager<R> {
         self.retire(now, link, refusal);
     }
 
-    pub(super) fn take_call(&mut self, now: Instant, from: R, call: &Greeting, bytes: &[u8]) {
+    pub(super) fn take_greeting(&mut self, now: Instant, from: R, call: &Greeting, bytes: &[u8]) {
         // Any of our addresses can tell a caller that it wants another endpoint or version.
         let Some(&local) = self.directory.get(call.callee()).or(self.directory.any()) else {
             return self.reply(from, message::plain(&call.refuse(Refusal::Closing)));
         };
-        let answer = match call.answer(&local, now) {
-            Answer::Reply(answer) => answer,
-            Answer::Proved if call.word() != self.terms => call.refuse(Refusal::Sizes),
-            Answer::Proved => match self.take_proof(from, call, local, bytes) {
+        let answer = match Callee::stateless().hear(&local, call, now) {
+            Ok(Verdict::Challenge(answer) | Verdict::Refuse(answer)) => answer,
+            Ok(Verdict::Proved) if call.word() != self.terms => call.refuse(Refusal::Sizes),
+            Ok(Verdict::Proved) => match self.take_proof(now, from, call, local, bytes) {
                 Ok(()) => return,
                 Err(refusal) => call.refuse(refusal),
             },
-            Answer::Ignore => return,
+            Err(_) => return,
         };
         self.reply(from, message::plain(&answer));
     }
 
     fn take_proof(
         &mut self,
+        now: Instant,
         from: R,
         proof: &Greeting,
         local: Address,
@@ -67,11 +68,13 @@ impl<R: Copy + Eq + Display> Manager<R> {
             return Ok(());
         };
         let end = End::new(proof.nonce(), false);
+        if let Some(refusal) = self.retired.get(end) {
+            return Err(refusal);
+        }
         if let Some(link) = self.find(end) {
             match &self.connections[link].state {
                 State::Accepted(acceptance) => self.reply(from, (**acceptance).clone()),
                 State::Lost | State::Closing => return Err(Refusal::Closing),
-                State::Remembered(refusal) => return Err(*refusal),
                 _ => {}
             }
             return Ok(());
@@ -80,7 +83,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
             proof: *proof,
             local,
         })
-        .and_then(|request| self.insert(end, from, State::Requested(request)))?;
+        .and_then(|request| self.insert(now, end, from, State::Requested(request)))?;
         self.events.push_back(Event::Requested {
             link,
             callee: local.id(),
