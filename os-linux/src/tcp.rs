@@ -8,9 +8,11 @@ use socket2::Socket;
 use tagwire_core::device::Device;
 use tagwire_core::settings::Settings;
 use tagwire_core::{Platform, Result};
+use tagwire_devices::tcp::Activity;
 use tagwire_os_posix::errno::check;
 use tagwire_os_posix::tcp::{self, Kernel};
 
+use crate::udp::set_option;
 use crate::{Epoll, Linux};
 
 /// Opens the tcp device: see [`tagwire_devices::tcp::open`].
@@ -20,6 +22,11 @@ pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Vec<Box<
 
 impl Kernel for Linux {
     type Readiness = Epoll;
+
+    // Without this, `bind` takes a port that no other connection can share.
+    fn before_bind(socket: &Socket) {
+        _ = set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+    }
 
     fn room(socket: &Socket) -> usize {
         // SAFETY: any bytes are valid words.
@@ -32,17 +39,34 @@ impl Kernel for Linux {
         }
     }
 
-    fn delivered(socket: &Socket, within_host: bool) -> Option<bool> {
-        // Within a host, sent is delivered, and the acknowledgement may be 40 ms late.
-        let request = if within_host {
-            libc::SIOCOUTQNSD as _
-        } else {
-            libc::TIOCOUTQ
-        };
+    fn delivered(socket: &Socket, _within_host: bool) -> Option<bool> {
+        Some(Self::unacknowledged(socket)? == 0)
+    }
+
+    // Sent is not delivered even within a host: a full receive buffer drops packets there too.
+    fn unacknowledged(socket: &Socket) -> Option<usize> {
         let mut queued: libc::c_int = 0;
-        // SAFETY: both requests store one int.
-        check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut queued) }).ok()?;
-        Some(queued == 0)
+        // SAFETY: the request stores one int.
+        check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued) }).ok()?;
+        queued.try_into().ok()
+    }
+
+    fn activity(socket: &Socket) -> Activity {
+        /// The kernel's `tcp_info` up to `tcpi_segs_in`. The C libraries' versions end earlier.
+        #[repr(C)]
+        struct Info {
+            _state: [u8; 3],
+            probes: u8,
+            _counters: [u32; 34],
+            segs_in: u32,
+        }
+        // SAFETY: the structure holds only integers.
+        let info = unsafe { option::<Info>(socket, libc::IPPROTO_TCP, libc::TCP_INFO) };
+        info.map_or_else(Activity::default, |info| Activity {
+            packets_in: info.segs_in,
+            // A kernel before 4.2 counts no packets, and so cannot show that a host lives.
+            is_probing: info.probes > 0 && info.segs_in > 0,
+        })
     }
 
     // TCP_USER_TIMEOUT would also end a connection whose peer merely leaves its window shut.

@@ -12,7 +12,7 @@ use tagwire_core::device::Device;
 use tagwire_core::memory::Span;
 use tagwire_core::settings::Settings;
 use tagwire_core::{Descriptor, Error, ErrorKind, Platform, Result};
-use tagwire_devices::tcp::{self, Await, Ready};
+use tagwire_devices::tcp::{self, Activity, Await, Ready};
 
 use crate::errno::{OrExplain, check, explain, retry};
 use crate::interfaces;
@@ -40,6 +40,9 @@ pub trait Kernel: Send + 'static {
     /// Adjusts a connection whose ends are on one host.
     fn tune_within_host(_socket: &socket2::Socket) {}
 
+    /// Adjusts a socket that is about to be bound to an address, and then connected.
+    fn before_bind(_socket: &socket2::Socket) {}
+
     /// How much send buffer is free.
     fn room(socket: &socket2::Socket) -> usize {
         /// Room for one send, which is all that being writable can be taken to promise.
@@ -57,6 +60,18 @@ pub trait Kernel: Send + 'static {
     /// Whether the peer's host has all that was written.
     fn delivered(_socket: &socket2::Socket, _within_host: bool) -> Option<bool> {
         None
+    }
+
+    /// How many bytes that were written the peer's host has not acknowledged, at most.
+    fn unacknowledged(socket: &socket2::Socket) -> Option<usize> {
+        let delivered = Self::delivered(socket, false)?;
+        Some(if delivered { 0 } else { usize::MAX })
+    }
+
+    /// What the kernel has seen of the peer's host.
+    #[doc(hidden)]
+    fn activity(_socket: &socket2::Socket) -> Activity {
+        Activity::default()
     }
 
     /// For how long the peer's host has left our bytes unanswered.
@@ -123,6 +138,7 @@ impl<K: Kernel> tcp::Sockets for Sockets<K> {
     fn dial(&mut self, from: Option<IpAddr>, to: SocketAddr) -> Result<Socket<K>> {
         let socket = Socket::open(Domain::for_address(to))?;
         if let Some(from) = from {
+            K::before_bind(&socket.raw);
             let bound = socket.raw.bind(&SocketAddr::new(from, 0).into());
             bound.or_explain(format_args!("bind to {from}"))?;
         }
@@ -195,7 +211,7 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
         }
     }
 
-    fn tune(&self, patience: Duration, within_host: bool) -> Result<()> {
+    fn tune(&self, timeout: Duration, within_host: bool) -> Result<()> {
         self.raw
             .set_tcp_nodelay(true)
             .or_explain("set TCP_NODELAY")?;
@@ -205,10 +221,10 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
         }
         // Half of the time passes before the first probe. Kernels count in whole seconds.
         let second = Duration::from_secs(1);
-        let probes = KEEPALIVE_PROBES.min((patience.as_secs() / 2).max(2) as u32);
+        let probes = KEEPALIVE_PROBES.min((timeout.as_secs() / 2).max(2) as u32);
         let keepalive = TcpKeepalive::new()
-            .with_time((patience / 2).max(second))
-            .with_interval((patience / 2 / probes).max(second))
+            .with_time((timeout / 2).max(second))
+            .with_interval((timeout / 2 / probes).max(second))
             .with_retries(probes);
         // illumos takes no time under 10 s, and then keeps its own.
         (self.raw.set_tcp_keepalive(&keepalive))
@@ -250,6 +266,14 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
 
     fn delivered(&self, within_host: bool) -> Option<bool> {
         K::delivered(&self.raw, within_host)
+    }
+
+    fn unacknowledged(&self) -> Option<usize> {
+        K::unacknowledged(&self.raw)
+    }
+
+    fn activity(&self) -> Activity {
+        K::activity(&self.raw)
     }
 
     fn unanswered_for(&self) -> Option<Duration> {

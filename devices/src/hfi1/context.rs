@@ -15,7 +15,7 @@ use super::packet::{self, Identity, Inline, Path, Place, Template};
 /// The most entries that one `receive` takes.
 const BATCH: usize = 32;
 /// How long a ring may go without credits before we suspect a freeze that we were not told of.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STARVATION_LIMIT: Duration = Duration::from_secs(2);
 
 bitflags! {
     /// What the kernel has to tell a context.
@@ -274,7 +274,7 @@ impl Context {
             self.starved_since = None;
             return false;
         }
-        now - *self.starved_since.get_or_insert(now) > PATIENCE
+        now - *self.starved_since.get_or_insert(now) > STARVATION_LIMIT
     }
 
     fn recover(&mut self) -> Result<()> {

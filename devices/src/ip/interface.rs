@@ -23,6 +23,18 @@ pub struct Interface {
     pub running: bool,
 }
 
+/// How likely an interface is to lead to another host, as far as the system can tell.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// It is a card, has the default route, or nothing is known of it.
+    Outward,
+    /// It is a bridge or a tunnel, or leads to another network namespace.
+    Virtual,
+    /// It ends on this host.
+    DeadEnd,
+}
+
 impl Interface {
     /// Whether `address` lies on its subnet.
     pub fn reaches(&self, address: IpAddr) -> bool {
@@ -35,7 +47,7 @@ impl Interface {
     }
 
     /// Whether it is unlikely to lead to another host.
-    pub(super) fn is_dead_end(&self) -> bool {
+    pub(super) fn looks_like_dead_end(&self) -> bool {
         let self_assigned = matches!(self.address, IpAddr::V4(address) if address.is_link_local());
         let bridge = |start: &&str| self.name.starts_with(start);
         !self.running || self_assigned || PRIVATE_BRIDGES.iter().any(bridge)

@@ -7,7 +7,7 @@ mod ports;
 #[cfg(test)]
 mod tests;
 
-pub use interface::Interface;
+pub use interface::{Interface, Reach};
 pub(crate) use network::port_of;
 pub use network::{MAX_ROUTES, Network, Route, RouteList};
 pub use ports::Ports;

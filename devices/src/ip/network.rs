@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use core::ops::Range;
 
 use tagwire_core::address::{RouteKind, Routes};
 use tagwire_core::settings::{Setting, Settings};
 use tagwire_core::{Address, Result, error};
 
-use super::interface::{Interface, Pattern};
+use super::interface::{Interface, Pattern, Reach};
 use super::{INTERFACES, RAILS};
 
 /// The most IP addresses that fit an [`Address`] beside its ports, and so the most rails.
@@ -35,6 +36,8 @@ type Chosen = heapless::Vec<(IpAddr, usize), MAX_CHOSEN>;
 #[derive(Clone, Debug)]
 pub struct Network {
     interfaces: Vec<Interface>,
+    /// The indices of those that are unlikely to lead to another host, loopback aside.
+    dead_ends: Range<usize>,
     /// Most useful first, and never empty.
     chosen: Chosen,
     /// How many of the first of `chosen` are rails.
@@ -43,13 +46,31 @@ pub struct Network {
 
 impl Network {
     /// Applies `TAGWIRE_INTERFACES` and `TAGWIRE_RAILS` to the host's `interfaces`.
-    pub fn choose(settings: &Settings, mut interfaces: Vec<Interface>) -> Result<Self> {
+    pub fn choose(settings: &Settings, interfaces: Vec<Interface>) -> Result<Self> {
+        Self::choose_by_reach(settings, interfaces, |_| Reach::Outward)
+    }
+
+    /// [`choose`](Self::choose), with what the system knows of each interface beyond its name.
+    #[doc(hidden)]
+    pub fn choose_by_reach(
+        settings: &Settings,
+        mut interfaces: Vec<Interface>,
+        reach: impl Fn(&Interface) -> Reach,
+    ) -> Result<Self> {
+        let rank = |it: &Interface| {
+            let reach = if it.looks_like_dead_end() {
+                Reach::DeadEnd
+            } else {
+                reach(it)
+            };
+            (it.address.is_loopback(), reach)
+        };
         interfaces.retain(|interface| !interface.needs_scope());
-        interfaces.sort_unstable_by_key(|interface| {
-            let usefulness = (interface.address.is_loopback(), interface.is_dead_end());
-            (usefulness, interface.subnet(), interface.address)
-        });
+        interfaces.sort_unstable_by_key(|it| (rank(it), it.subnet(), it.address));
+        let first_dead_end = interfaces.partition_point(|it| rank(it) < (false, Reach::DeadEnd));
+        let first_loopback = interfaces.partition_point(|it| !it.address.is_loopback());
         let mut network = Self {
+            dead_ends: first_dead_end..first_loopback,
             interfaces,
             chosen: Chosen::new(),
             rails: 0,
@@ -144,8 +165,7 @@ impl Network {
 
     fn automatic_rails(&self) -> Chosen {
         let mut useful = self.chosen.clone();
-        useful
-            .retain(|&(address, at)| !address.is_loopback() && !self.interfaces[at].is_dead_end());
+        useful.retain(|&(address, at)| !address.is_loopback() && !self.dead_ends.contains(&at));
         useful.sort_unstable_by_key(|&(_, at)| at);
         let mut rails = self.one_per_interface(&useful, |_| false);
         rails.truncate(MAX_ROUTES);
@@ -237,7 +257,7 @@ impl Network {
                 let near = self.neighbour(to.ip());
                 // On another host, an address that we have too leads back to us.
                 let misleads = self.is_own(to.ip()) && (host != remote.host() || host == 0);
-                let dead_end = near.is_some_and(|(_, at)| self.interfaces[at].is_dead_end());
+                let dead_end = near.is_some_and(|(_, at)| self.dead_ends.contains(&at));
                 let route = Route {
                     local: near.map(|near| near.0),
                     remote: to,

@@ -81,6 +81,34 @@ fn both_ports_fit_and_the_dead_end_is_tried_last() {
 }
 
 #[test]
+fn links_that_end_on_the_host_do_not_crowd_the_card_out() {
+    let interface = |name: &str, address: [u8; 4]| Interface {
+        name: name.into(),
+        address: address.into(),
+        prefix: 24,
+        running: true,
+    };
+    let mut all: Vec<_> = (1..9).map(|n| interface("local", [10, n, 0, 1])).collect();
+    all.extend([
+        interface("tun", [11, 0, 0, 1]),
+        interface("card", [192, 168, 0, 1]),
+    ]);
+    let reach = |it: &Interface| match &*it.name {
+        "local" => Reach::DeadEnd,
+        "tun" => Reach::Virtual,
+        _ => Reach::Outward,
+    };
+    let mut settings = Settings::default();
+    settings.set(RAILS.name, "auto");
+    let network = Network::choose_by_reach(&settings, all, reach).unwrap();
+    assert_eq!(
+        words(network.addresses().take(3)),
+        "192.168.0.1 11.0.0.1 10.1.0.1"
+    );
+    assert_eq!(network.rail_count(), 2);
+}
+
+#[test]
 fn nothing_leaves_a_host_that_is_kept_to_loopback() {
     let b = address_of(&network(HOST_B, "eth0", "").unwrap());
     let error = network(HOST_A, "lo", "")

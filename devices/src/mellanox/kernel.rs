@@ -25,6 +25,10 @@ pub struct PairMemory {
 
 /// One endpoint's hold on a card: a protection domain, and the queues in it. The driver destroys
 /// its pairs and registrations; dropping the kernel frees the rest.
+///
+/// The driver relies on no method for memory safety. It reaches rings, records and pages only as
+/// regions, whose `unsafe` constructors answer for them: their memory must stay out of other use for
+/// as long as the card may write it, even if `destroy_pair` is never called.
 pub trait Kernel: Registrar {
     /// The way to the card: [`MappedBus`](tagwire_core::rings::MappedBus), unless it is a model.
     type Bus: Bus;

@@ -32,6 +32,9 @@ pub struct Registration {
 }
 
 /// Makes memory known to a card, by its virtual addresses.
+///
+/// Any `Registration` may be passed to `deregister`, since anyone can build one. So an
+/// implementation checks the handle, or leaves that to its kernel. See also [`Adapter`].
 pub trait Registrar: Send {
     /// Pins `span`, which is not empty.
     ///
@@ -125,6 +128,23 @@ pub struct PairFacts {
 }
 
 /// A card, with a completion queue of [`Tuning::completions`](super::Tuning::completions) entries.
+///
+/// # What is relied on
+/// The device gives an adapter memory only through its `unsafe` methods. Each says until which call
+/// or completion that memory may be used, and the device keeps it valid until then. An adapter that
+/// lets a card use it needs `unsafe` code, and that code answers for the safe methods below. One
+/// that only lies can lose or garble messages, but the device checks whatever it uses as an index.
+///
+/// | Method | What the adapter's own `unsafe` code must make true |
+/// |---|---|
+/// | `deregister` | The card no longer touches that memory. The device may then free it. |
+/// | `destroy_pair` | The pair no longer touches any memory that was posted to it. |
+/// | `poll` | A request is reported only once the card has finished with its memory. The device then reads or reuses that. |
+/// | `create_pair`, `largest_request` | The sizes are true. The device keeps to them, and to `depth`, when it posts. |
+/// | `announce`, `arm`, `descriptor`, `failure` | Nothing. |
+///
+/// An endpoint takes the word of `poll` that an RDMA read has filled a buffer. So it offers its
+/// buffers only to a device from [`push_trusted`](tagwire_core::Devices::push_trusted).
 pub trait Adapter: Registrar {
     /// A reliable-connected queue pair.
     type Pair: Send;
@@ -138,14 +158,16 @@ pub trait Adapter: Registrar {
     /// Adds a receive buffer. If the card will not have it, a completion says so.
     ///
     /// # Safety
-    /// The card may write `buffer` until the completion or `destroy_pair`. The queue has room.
+    /// The card may write `buffer` until the completion or `destroy_pair`. The queue has room,
+    /// and the pair is this adapter's.
     unsafe fn post_receive(&mut self, pair: &mut Self::Pair, buffer: Piece);
 
     /// Adds a request, which need not start before `announce`. It gets a completion if it is
     /// `signalled` or fails.
     ///
     /// # Safety
-    /// The card may use the memory that it names until it ends. The queue has room.
+    /// The card may use the memory that it names until it ends. The queue has room, and the pair
+    /// is this adapter's.
     unsafe fn post(&mut self, pair: &mut Self::Pair, work: Work<'_>, signalled: bool);
 
     /// Starts what was posted.

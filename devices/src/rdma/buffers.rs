@@ -69,12 +69,12 @@ impl Buffers {
 
 /// The send buffers that all links share. A send ends without the peer's help, so none is held
 /// for long.
-pub(super) struct Pool {
+pub(super) struct SendBuffers {
     pub buffers: Buffers,
     pub free: Vec<u32>,
 }
 
-impl Pool {
+impl SendBuffers {
     pub fn new(card: &mut impl Registrar, size: usize, count: u32) -> Result<Self> {
         let mut free = Vec::new();
         free.try_reserve_exact(count as usize)?;

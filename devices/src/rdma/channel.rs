@@ -9,7 +9,7 @@ use tagwire_core::handshake::Greeting;
 use tagwire_core::{Result, error};
 use zerocopy::IntoBytes;
 
-use super::buffers::{Buffers, Pool};
+use super::buffers::{Buffers, SendBuffers};
 use super::settings::{MIN_SLOT_SIZE, MIN_SLOTS};
 use super::{Adapter, PairFacts, Tuning, Work};
 
@@ -50,7 +50,7 @@ pub(super) struct Channel<A: Adapter> {
     pair: A::Pair,
     facts: PairFacts,
     /// `depth` receive buffers, then a short one from which greetings are sent.
-    inbox: Buffers,
+    receive_buffers: Buffers,
     depth: u32,
     next_arrival: u32,
     /// The longest message that fits both sides' buffers.
@@ -70,22 +70,22 @@ impl<A: Adapter> Channel<A> {
         let (depth, size) = (tuning.slots, tuning.slot_size);
         let mut awaited = VecDeque::new();
         awaited.try_reserve_exact(depth as usize)?;
-        let inbox = Buffers::new(card, size, depth as usize * size + Greeting::LEN)?;
+        let receive_buffers = Buffers::new(card, size, depth as usize * size + Greeting::LEN)?;
         let (mut pair, facts) = match card.create_pair(depth) {
             Ok(created) => created,
             Err(error) => {
-                inbox.free(card);
+                receive_buffers.free(card);
                 return Err(error);
             }
         };
         for index in 0..depth {
-            // SAFETY: the inbox outlives the pair, whose queue holds `depth` buffers.
-            unsafe { card.post_receive(&mut pair, inbox.piece(index, size)) };
+            // SAFETY: the buffers outlive the pair, whose queue holds `depth` buffers.
+            unsafe { card.post_receive(&mut pair, receive_buffers.piece(index, size)) };
         }
         Ok(Self {
             pair,
             facts,
-            inbox,
+            receive_buffers,
             depth,
             next_arrival: 0,
             message_len: MIN_SLOT_SIZE,
@@ -98,9 +98,9 @@ impl<A: Adapter> Channel<A> {
         })
     }
 
-    pub fn destroy(self, card: &mut A, pool: &mut Pool) {
+    pub fn destroy(self, card: &mut A, pool: &mut SendBuffers) {
         card.destroy_pair(self.pair);
-        self.inbox.free(card);
+        self.receive_buffers.free(card);
         for awaited in self.awaited {
             if let Held::Buffer(index) = awaited.held {
                 pool.free.push(index);
@@ -114,7 +114,7 @@ impl<A: Adapter> Channel<A> {
 
     /// Takes note of the size of the peer's buffers.
     pub fn agree(&mut self, slot_size: u64) {
-        let size = slot_size.clamp(MIN_SLOT_SIZE as u64, self.inbox.size() as u64);
+        let size = slot_size.clamp(MIN_SLOT_SIZE as u64, self.receive_buffers.size() as u64);
         self.message_len = size as usize;
     }
 
@@ -198,7 +198,7 @@ impl<A: Adapter> Channel<A> {
     }
 
     #[inline]
-    fn post_buffer(&mut self, card: &mut A, pool: &Pool, index: u32, len: usize) {
+    fn post_buffer(&mut self, card: &mut A, pool: &SendBuffers, index: u32, len: usize) {
         let (immediate, local) = (self.spend(Kind::Bytes), pool.buffers.piece(index, len));
         let work = Work::Send { immediate, local };
         // SAFETY: the buffer stays out of the pool, which outlives the pair, until it completes.
@@ -207,7 +207,7 @@ impl<A: Adapter> Channel<A> {
 
     /// Sends at most [`MIN_SLOT_SIZE`] bytes as one message, or nothing.
     #[inline]
-    pub fn send(&mut self, card: &mut A, pool: &mut Pool, parts: [&[u8]; 2]) -> bool {
+    pub fn send(&mut self, card: &mut A, pool: &mut SendBuffers, parts: [&[u8]; 2]) -> bool {
         let len = parts[0].len() + parts[1].len();
         if !self.may_send(KEPT_FROM_BYTES) || len > self.message_len {
             return false;
@@ -227,7 +227,7 @@ impl<A: Adapter> Channel<A> {
     }
 
     /// Sends as much of `parts` as there are credits and buffers for.
-    pub fn write(&mut self, card: &mut A, pool: &mut Pool, parts: &[&[u8]]) -> usize {
+    pub fn write(&mut self, card: &mut A, pool: &mut SendBuffers, parts: &[&[u8]]) -> usize {
         let mut parts = parts.iter().copied().filter(|part| !part.is_empty());
         let (mut rest, mut written) = (parts.next(), 0);
         while rest.is_some()
@@ -261,10 +261,11 @@ impl<A: Adapter> Channel<A> {
         if !self.may_send(KEPT_FROM_BYTES) {
             return false;
         }
-        self.inbox.fill(self.depth, 0, greeting.as_bytes());
-        let local = self.inbox.piece(self.depth, Greeting::LEN);
+        self.receive_buffers
+            .fill(self.depth, 0, greeting.as_bytes());
+        let local = self.receive_buffers.piece(self.depth, Greeting::LEN);
         let immediate = self.spend(Kind::Greeting);
-        // SAFETY: the inbox outlives the pair.
+        // SAFETY: the buffers outlive the pair.
         unsafe { self.post(card, Work::Send { immediate, local }, Some(Held::Nothing)) };
         self.announce(card);
         true
@@ -302,7 +303,7 @@ impl<A: Adapter> Channel<A> {
         let kind = kinds.get((immediate >> KIND_SHIFT) as usize);
         let index = self.next_arrival;
         // SAFETY: receives complete in order, and this one is posted again only below.
-        let bytes = unsafe { self.inbox.bytes(index, len as usize) };
+        let bytes = unsafe { self.receive_buffers.bytes(index, len as usize) };
         let (Some(&kind), Some(bytes), true) = (kind, bytes, self.owed < self.depth) else {
             return Err(error!(
                 Protocol,
@@ -311,8 +312,10 @@ impl<A: Adapter> Channel<A> {
         };
         let taken = take(kind, bytes);
 
-        let buffer = self.inbox.piece(index, self.inbox.size());
-        // SAFETY: the inbox outlives the pair, and the buffer has just left its queue.
+        let buffer = self
+            .receive_buffers
+            .piece(index, self.receive_buffers.size());
+        // SAFETY: the buffers outlive the pair, and the buffer has just left its queue.
         unsafe { card.post_receive(&mut self.pair, buffer) };
         self.next_arrival = if index + 1 == self.depth {
             0

@@ -1,32 +1,34 @@
-//! The table of links, by their own numbers and by those of their queue pairs.
+//! The links, by their own numbers and by those of their queue pairs.
+//!
+//! | State | Event | Next state |
+//! |---|---|---|
+//! | | `connect` | connecting |
+//! | | the connector reports a caller | accepting |
+//! | connecting | the peer's acceptance | open |
+//! | accepting | a proof that the endpoint accepts | open |
+//! | accepting | a proof that the endpoint refuses | closing |
+//! | connecting, open | any failure | the same, but reported as lost and no longer used |
+//! | connecting, open | `disconnect`, if the pair works and no transfer is under way | closing |
+//! | connecting, open | any other `disconnect` | removed |
+//! | accepting, closing | any failure, or silence | removed |
+//! | closing | the peer's card has our last message | removed |
 
 use hashbrown::HashTable;
 use tagwire_core::device::Link;
-use tagwire_core::handshake::Greeting;
-use tagwire_core::slab::{List, Slab};
-use tagwire_core::{Address, Instant, Peer, Result};
+use tagwire_core::handshake::{Callee, Caller, Greeting};
+use tagwire_core::hash::fold;
+use tagwire_core::link::{LinkTable, Silence};
+use tagwire_core::slab::List;
+use tagwire_core::{Peer, Result};
 
 use super::Adapter;
 use super::channel::Channel;
 
 pub(super) enum State {
-    /// We called, and the greetings are not over.
-    Calling {
-        peer: Peer,
-        remote: Address,
-        request: Greeting,
-    },
-    /// We were called. The endpoint does not know of the link yet.
-    Answering {
-        until: Instant,
-    },
-    Open(Peer),
-    /// Reported as lost, and waiting for `disconnect`.
-    Lost,
-    /// The endpoint has done with it, and the card is sending the rest.
-    Leaving {
-        said: bool,
-    },
+    Connecting(Caller),
+    Accepting(Callee, Silence),
+    Open,
+    Closing { said_goodbye: bool },
 }
 
 pub(super) struct Entry<A: Adapter> {
@@ -41,14 +43,14 @@ pub(super) struct Entry<A: Adapter> {
 }
 
 pub(super) struct Links<A: Adapter> {
-    pub all: Slab<Entry<A>>,
+    pub table: LinkTable<Entry<A>>,
     by_pair: HashTable<(u32, Link)>,
 }
 
 impl<A: Adapter> Default for Links<A> {
     fn default() -> Self {
         Self {
-            all: Slab::default(),
+            table: LinkTable::default(),
             by_pair: HashTable::new(),
         }
     }
@@ -57,29 +59,37 @@ impl<A: Adapter> Default for Links<A> {
 /// Our own card chooses the numbers, so they need no defence against collisions.
 #[inline]
 fn hash(pair: u32) -> u64 {
-    u64::from(pair).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    fold(pair.into(), 0)
 }
 
 impl<A: Adapter> Links<A> {
     /// Adds a link, and calls `make` only once nothing else can fail.
-    pub fn add(&mut self, state: State, make: impl FnOnce() -> Result<Channel<A>>) -> Result<Link> {
-        self.all.reserve()?;
+    pub fn add(
+        &mut self,
+        peer: Option<Peer>,
+        state: State,
+        make: impl FnOnce() -> Result<Channel<A>>,
+    ) -> Result<Link> {
+        self.table.reserve()?;
         self.by_pair.try_reserve(1, |it| hash(it.0))?;
         let channel = make()?;
         let pair = channel.number();
-        let link = self.all.insert(Entry {
-            state,
-            channel,
-            connected: false,
-            unsent: None,
-            waiting: List::default(),
-        })?;
+        let link = self.table.insert(
+            peer,
+            Entry {
+                state,
+                channel,
+                connected: false,
+                unsent: None,
+                waiting: List::default(),
+            },
+        )?;
         (self.by_pair).insert_unique(hash(pair), (pair, link), |it| hash(it.0));
         Ok(link)
     }
 
     pub fn remove(&mut self, link: Link) -> Option<Entry<A>> {
-        let entry = self.all.remove(link)?;
+        let entry = self.table.remove(link)?;
         let pair = entry.channel.number();
         if let Ok(found) = self.by_pair.find_entry(hash(pair), |it| it.0 == pair) {
             found.remove();
@@ -95,7 +105,7 @@ impl<A: Adapter> Links<A> {
     /// The link, if it may carry the stream.
     #[inline]
     pub fn open(&mut self, link: Link) -> Option<&mut Entry<A>> {
-        let entry = self.all.get_mut(link)?;
-        (matches!(entry.state, State::Open(_)) && entry.unsent.is_none()).then_some(entry)
+        let (_, entry) = self.table.live(link)?;
+        (matches!(entry.state, State::Open) && entry.unsent.is_none()).then_some(entry)
     }
 }

@@ -5,12 +5,16 @@
 //! the pairs: [`DatagramConnector`] where we may set a pair's destination ourselves, and
 //! [`KernelConnector`] where only the kernel may.
 
+#[allow(unsafe_code)]
 mod adapter;
 pub mod alarm;
+#[allow(unsafe_code)]
 mod buffers;
+#[allow(unsafe_code)]
 mod channel;
 mod connector;
 mod datagram;
+#[allow(unsafe_code)]
 mod direct;
 mod kernel;
 mod links;
@@ -39,7 +43,7 @@ pub use kernel::{KernelConnector, PRIVATE_LEN, Signal, Switchboard};
 pub use settings::{SETTINGS, Tuning};
 pub use syndrome::Syndrome;
 
-use buffers::Pool;
+use buffers::SendBuffers;
 use channel::{Held, Kind};
 use direct::Direct;
 use links::{Links, State};
@@ -61,7 +65,7 @@ pub struct Rdma<A: Adapter, C: Connector<A>> {
     tuning: Tuning,
     platform: Arc<dyn Platform>,
     local: Option<Address>,
-    pool: ManuallyDrop<Pool>,
+    pool: ManuallyDrop<SendBuffers>,
     links: Links<A>,
     direct: Direct,
     /// Taken from the card, and not yet acted on.
@@ -80,7 +84,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         tuning: Tuning,
         platform: Arc<dyn Platform>,
     ) -> Result<Self> {
-        let pool = Pool::new(&mut card, tuning.slot_size, BUSY_LINKS * tuning.slots)?;
+        let pool = SendBuffers::new(&mut card, tuning.slot_size, BUSY_LINKS * tuning.slots)?;
         Ok(Self {
             name,
             connector,
@@ -112,11 +116,13 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
 
     #[inline]
     fn complete(&mut self, link: Link, outcome: Outcome, sink: &mut dyn Sink) -> Result<Flow> {
-        let entry = &mut self.links.all[link];
+        let table = &mut self.links.table;
+        let peer = table.live(link).map(|(peer, _)| peer);
+        let entry = &mut table[link];
         let (card, channel) = (&mut self.card, &mut entry.channel);
-        match (outcome, &entry.state) {
-            (_, State::Lost) => {}
-            (Outcome::Received { len, immediate }, &State::Open(peer)) => {
+        let reader = peer.filter(|_| matches!(entry.state, State::Open));
+        match (outcome, reader) {
+            (Outcome::Received { len, immediate }, Some(peer)) => {
                 let deliver = |kind, bytes: &[u8]| match kind {
                     Kind::Bytes if bytes.is_empty() => Ok(Flow::More),
                     Kind::Bytes => Ok(sink.receive(peer, bytes)),
@@ -125,7 +131,9 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
                 };
                 return channel.receive(card, len, immediate, deliver)?;
             }
-            (Outcome::Received { len, immediate }, _) => self.hear(link, len, immediate, sink)?,
+            (Outcome::Received { len, immediate }, None) => {
+                self.hear(link, len, immediate, sink)?
+            }
             (Outcome::Sent, _) => match channel.complete()? {
                 Held::Nothing => {}
                 Held::Buffer(index) => self.pool.free.push(index),
@@ -135,11 +143,11 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
                     }
                 }
             },
-            (Outcome::Failed(syndrome), state) => {
+            (Outcome::Failed(syndrome), _) => {
                 let name = self.name;
-                return Err(card.failure().unwrap_or_else(|| match state {
-                    State::Open(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
-                    _ => error!(Unreachable, "the {name} link did not open: {syndrome}"),
+                return Err(card.failure().unwrap_or_else(|| match reader {
+                    Some(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
+                    None => error!(Unreachable, "the {name} link did not open: {syndrome}"),
                 }));
             }
         }
@@ -149,7 +157,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     /// Sends whatever a link was keeping for lack of room or credit.
     #[inline]
     fn settle(&mut self, link: Link) {
-        let entry = &mut self.links.all[link];
+        let entry = &mut self.links.table[link];
         let (card, channel) = (&mut self.card, &mut entry.channel);
         if let Some(greeting) = &entry.unsent {
             if !(entry.connected && channel.greet(card, greeting)) {
@@ -158,14 +166,14 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
             entry.unsent = None;
         }
         match &mut entry.state {
-            State::Open(_) => {
+            State::Open => {
                 channel.return_credits(card);
                 if !entry.waiting.is_empty() {
                     self.direct.pump(card, channel, &mut entry.waiting);
                 }
             }
-            State::Leaving { said: true } if channel.is_idle() => self.release(link),
-            State::Leaving { said } => *said = *said || channel.say_goodbye(card),
+            State::Closing { said_goodbye: true } if channel.is_idle() => self.release(link),
+            State::Closing { said_goodbye: said } => *said = *said || channel.say_goodbye(card),
             _ => {}
         }
     }
@@ -173,14 +181,8 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     /// Reports a link as lost if the endpoint knows of it, and else forgets it.
     #[cold]
     fn fail(&mut self, link: Link, error: Error, sink: &mut dyn Sink) {
-        let state = &mut self.links.all[link].state;
-        match *state {
-            State::Calling { peer, .. } | State::Open(peer) => {
-                *state = State::Lost;
-                sink.lost(peer, link, error);
-            }
-            State::Answering { .. } | State::Leaving { .. } => self.release(link),
-            State::Lost => {}
+        if !self.links.table.lose(link, error, sink) {
+            self.release(link);
         }
     }
 
@@ -202,21 +204,26 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     /// A card says nothing of a peer's death until it has something to send there.
     fn probe_links(&mut self, now: Instant, sink: &mut dyn Sink) {
         let failure = self.card.failure();
-        for link in 0..self.links.all.bound() {
-            let Some(entry) = self.links.all.get_mut(link) else {
+        for link in self.links.table.numbers() {
+            let is_lost = self.links.table.is_lost(link);
+            let Some(entry) = self.links.table.get_mut(link).filter(|_| !is_lost) else {
                 continue;
             };
             // Counted in rounds, since time in which we did not look is no fault of the card's.
             let unanswered = self.tuning.probe.saturating_mul(entry.channel.age());
-            match (&entry.state, &failure) {
+            match (&mut entry.state, &failure) {
                 (_, Some(error)) => self.fail(link, error.clone(), sink),
                 _ if unanswered > self.tuning.silence => {
                     let (name, setting) = (self.name, SILENCE_TIMEOUT.name);
                     let error = error!(PeerLost, "the {name} link completed nothing for {setting}");
                     self.fail(link, error, sink);
                 }
-                (State::Answering { until }, _) if now >= *until => self.release(link),
-                (State::Calling { .. } | State::Open(_), _) if entry.connected => {
+                (State::Accepting(_, silence), _) => {
+                    if silence.count(now, self.tuning.probe) > self.tuning.silence {
+                        self.release(link);
+                    }
+                }
+                (State::Connecting(_) | State::Open, _) if entry.connected => {
                     entry.channel.probe(&mut self.card);
                 }
                 _ => {}
@@ -248,19 +255,23 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
     }
 
     fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
-        self.call(peer, remote)
+        self.dial(peer, remote)
     }
 
     fn disconnect(&mut self, link: Link) {
-        let Some(entry) = self.links.all.get_mut(link) else {
+        let is_lost = self.links.table.is_lost(link);
+        let Some(entry) = self.links.table.get_mut(link) else {
             return;
         };
-        let works = entry.connected && !matches!(entry.state, State::Lost);
+        let works = entry.connected && !is_lost;
         // Only the end of its queue pair stops a transfer at once.
         if !works || self.direct.is_transferring(link) {
             return self.release(link);
         }
-        entry.state = State::Leaving { said: false };
+        entry.state = State::Closing {
+            said_goodbye: false,
+        };
+        self.links.table.release(link);
         self.direct.end_link(&mut self.card, link);
         self.settle(link);
     }
@@ -289,7 +300,8 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
             return false;
         }
         while let Some(Completion { pair, outcome }) = self.completions.pop_front() {
-            let Some(link) = self.links.of_pair(pair) else {
+            let link = self.links.of_pair(pair);
+            let Some(link) = link.filter(|link| !self.links.table.is_lost(*link)) else {
                 continue;
             };
             match self.complete(link, outcome, sink) {
@@ -311,7 +323,7 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
             self.next_probe = now + self.tuning.probe;
             self.probe_links(now, sink);
         }
-        !self.links.all.is_empty() || self.departed > 0
+        !self.links.table.is_empty() || self.departed > 0
     }
 
     fn arm(&mut self) -> Option<Instant> {
@@ -320,7 +332,7 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
             Some(_) => self.card.arm(),
             None => until = until.min(self.platform.now() + LOOK_INTERVAL),
         }
-        if !self.links.all.is_empty() {
+        if !self.links.table.is_empty() {
             until = until.min(self.next_probe);
         }
         (!self.refill()).then_some(until)
@@ -330,6 +342,7 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
         self.connector.descriptor(&self.card)
     }
 
+    #[allow(unsafe_code)]
     unsafe fn expose(&mut self, link: Link, buffer: Span, way: Direction) -> Option<Exposure> {
         self.links.open(link)?;
         // SAFETY: the caller's promise.
@@ -340,6 +353,7 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
         self.direct.conceal(&mut self.card, link, exposure);
     }
 
+    #[allow(unsafe_code)]
     unsafe fn transfer(
         &mut self,
         link: Link,
@@ -363,21 +377,25 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
 }
 
 impl<A: Adapter, C: Connector<A>> Drop for Rdma<A, C> {
+    #[allow(unsafe_code)]
     fn drop(&mut self) {
-        for link in 0..self.links.all.bound() {
-            match self.links.all.get(link).map(|entry| &entry.state) {
-                Some(State::Answering { .. }) => self.release(link),
-                Some(State::Leaving { .. }) | None => {}
+        for link in self.links.table.numbers() {
+            match self.links.table.get(link).map(|entry| &entry.state) {
+                Some(State::Accepting(..)) => self.release(link),
+                Some(State::Closing { .. }) | None => {}
                 Some(_) => self.disconnect(link),
             }
         }
         let until = self.platform.now() + LINGER;
-        while !self.links.all.is_empty() && self.platform.now() < until {
-            if !self.poll(&mut opening::Deaf) {
+        while !self.links.table.is_empty() && self.platform.now() < until {
+            if !self.poll(&mut opening::NoEndpoint) {
                 self.platform.yield_now();
             }
         }
-        (0..self.links.all.bound()).for_each(|link| self.release(link));
+        self.links
+            .table
+            .numbers()
+            .for_each(|link| self.release(link));
         // SAFETY: the pool is not used again.
         let pool = unsafe { ManuallyDrop::take(&mut self.pool) };
         pool.buffers.free(&mut self.card);

@@ -3,7 +3,8 @@
 use alloc::boxed::Box;
 
 use tagwire_core::device::{Flow, Link, Sink};
-use tagwire_core::handshake::{Answer, Greeting, Progress, Refusal};
+use tagwire_core::handshake::{Callee, Caller, Greeting, Refusal, Step, Verdict};
+use tagwire_core::link::Silence;
 use tagwire_core::memory::{SharedMemory, Span};
 use tagwire_core::{Address, Error, Instant, Peer, Result, error};
 
@@ -21,12 +22,12 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     }
 
     /// Adds a link, and returns it with the number of its queue pair.
-    fn add_link(&mut self, state: State) -> Result<(Link, u32)> {
+    fn add_link(&mut self, peer: Option<Peer>, state: State) -> Result<(Link, u32)> {
         let budget = self.tuning.links;
         if self.departed > 0 {
             self.refill();
         }
-        if self.links.all.len() as u32 + self.departed >= budget {
+        if self.links.table.len() as u32 + self.departed >= budget {
             let name = LINKS.name;
             return Err(error!(
                 Exhausted,
@@ -34,19 +35,16 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
             ));
         }
         let make = || Channel::new(&mut self.card, &self.tuning);
-        let link = self.links.add(state, make)?;
-        Ok((link, self.links.all[link].channel.number()))
+        let link = self.links.add(peer, state, make)?;
+        Ok((link, self.links.table[link].channel.number()))
     }
 
-    pub(super) fn call(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
+    pub(super) fn dial(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
         let (nonce, slot_size) = (self.platform.random()?, self.tuning.slot_size as u64);
-        let request = Greeting::request(&self.local()?, remote, nonce, slot_size);
-        let (link, pair) = self.add_link(State::Calling {
-            peer,
-            remote: *remote,
-            request,
-        })?;
-        self.links.all[link].unsent = Some(request);
+        let caller = Caller::new(&self.local()?, remote, nonce, slot_size);
+        let request = *caller.request();
+        let (link, pair) = self.add_link(Some(peer), State::Connecting(caller))?;
+        self.links.table[link].unsent = Some(request);
         let now = self.platform.now();
         let dialled = self.connector.dial(&mut self.card, now, pair, remote);
         dialled.map(|()| link).inspect_err(|_| self.release(link))
@@ -57,13 +55,13 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
             match self.connector.next_event(&mut self.card, now) {
                 None => break,
                 Some(Event::Called(call)) => {
-                    if let Err(error) = self.pick_up(call, now) {
+                    if let Err(error) = self.accept_call(call, now) {
                         log::warn!("{} turned a peer down: {error}", self.name);
                     }
                 }
                 Some(Event::Connected(pair)) => {
                     if let Some(link) = self.links.of_pair(pair) {
-                        self.links.all[link].connected = true;
+                        self.links.table[link].connected = true;
                         self.settle(link);
                     }
                 }
@@ -72,9 +70,9 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         }
     }
 
-    fn pick_up(&mut self, call: u64, now: Instant) -> Result<()> {
-        let until = now + self.tuning.silence;
-        let (link, pair) = self.add_link(State::Answering { until }).inspect_err(|_| {
+    fn accept_call(&mut self, call: u64, now: Instant) -> Result<()> {
+        let state = State::Accepting(Callee::default(), Silence::new(now));
+        let (link, pair) = self.add_link(None, state).inspect_err(|_| {
             (self.connector).refuse(&mut self.card, now, call, Refusal::Exhausted);
         })?;
         let accepted = self.connector.accept(&mut self.card, now, call, pair);
@@ -82,16 +80,17 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     }
 
     fn ended(&mut self, pair: u32, error: Error, sink: &mut dyn Sink) {
-        let Some(link) = self.links.of_pair(pair) else {
+        let link = self.links.of_pair(pair);
+        let Some(link) = link.filter(|link| !self.links.table.is_lost(*link)) else {
             return;
         };
-        let entry = &mut self.links.all[link];
+        let entry = &mut self.links.table[link];
         match entry.state {
             // The news may have overtaken messages. The card tells it again, in order.
-            State::Calling { .. } | State::Open(_) if entry.connected => {
+            State::Connecting(_) | State::Open if entry.connected => {
                 entry.channel.probe(&mut self.card);
             }
-            State::Leaving { .. } if entry.connected => {}
+            State::Closing { .. } if entry.connected => {}
             _ => self.fail(link, error, sink),
         }
     }
@@ -106,57 +105,64 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let (local, now) = (self.local()?, self.platform.now());
-        let entry = &mut self.links.all[link];
+        let entry = &mut self.links.table[link];
         let read = |kind, bytes: &[u8]| (kind, Greeting::parse(bytes));
         let heard = (entry.channel).receive(&mut self.card, len, immediate, read)?;
-        match (heard, &entry.state) {
+        match (heard, &mut entry.state) {
             ((Kind::Goodbye, _), _) => return Err(error!(Closed, "the peer gave the link up")),
-            (_, State::Leaving { .. }) => return Ok(()),
-            (
-                (Kind::Greeting, Some(reply)),
-                State::Calling {
-                    peer,
-                    remote,
-                    request,
-                },
-            ) => match request.advance(remote, &reply) {
-                Progress::Send(next) => entry.unsent = Some(next),
-                Progress::Accepted(slot_size) => {
-                    entry.channel.agree(slot_size);
-                    sink.connected(*peer, link);
-                    entry.state = State::Open(*peer);
+            (_, State::Closing { .. }) => {}
+            ((Kind::Greeting, Some(reply)), State::Connecting(caller)) => {
+                match caller.hear(&reply)? {
+                    Step::Prove(proof) => entry.unsent = Some(proof),
+                    Step::Accepted(slot_size) => {
+                        self.open(link, slot_size, now);
+                        self.links.table.connected(link, sink);
+                    }
                 }
-                Progress::Refused(error) => return Err(error),
-                Progress::Ignore => return Err(error!(Protocol, "the greeting is forged")),
-            },
-            ((Kind::Greeting, Some(call)), _) => match call.answer(&local, now) {
-                Answer::Reply(reply) => entry.unsent = Some(reply),
-                Answer::Proved => match sink.accept(link, call.caller()) {
-                    Ok(peer) => {
-                        entry.channel.agree(call.word());
-                        entry.unsent = Some(call.accept(&local, self.tuning.slot_size as u64));
-                        entry.state = State::Open(peer);
-                    }
-                    Err(refusal) => {
-                        entry.unsent = Some(call.refuse(refusal));
-                        entry.state = State::Leaving { said: true };
-                    }
-                },
-                Answer::Ignore => return Err(error!(Protocol, "the greeting is out of turn")),
-            },
+            }
+            ((Kind::Greeting, Some(greeting)), State::Accepting(callee, _)) => {
+                let reply = match callee.hear(&local, &greeting, now)? {
+                    Verdict::Challenge(reply) | Verdict::Refuse(reply) => reply,
+                    Verdict::Proved => self.admit(link, &greeting, &local, now, sink),
+                };
+                self.links.table[link].unsent = Some(reply);
+            }
             _ => return Err(error!(Protocol, "the peer sent bytes before its greeting")),
-        }
-        if let State::Open(_) = entry.state {
-            self.connector.opened(now, entry.channel.number());
         }
         Ok(())
     }
+
+    /// Asks the endpoint about a caller, and returns the answer to its `proof`.
+    fn admit(
+        &mut self,
+        link: Link,
+        proof: &Greeting,
+        local: &Address,
+        now: Instant,
+        sink: &mut dyn Sink,
+    ) -> Greeting {
+        if let Err(refusal) = self.links.table.accept(link, proof.caller(), sink) {
+            // The refusal is our last message.
+            self.links.table[link].state = State::Closing { said_goodbye: true };
+            return proof.refuse(refusal);
+        }
+        self.open(link, proof.word(), now);
+        proof.accept(local, self.tuning.slot_size as u64)
+    }
+
+    /// `slot_size` is that of the peer's buffers.
+    fn open(&mut self, link: Link, slot_size: u64, now: Instant) {
+        let entry = &mut self.links.table[link];
+        entry.channel.agree(slot_size);
+        entry.state = State::Open;
+        self.connector.opened(now, entry.channel.number());
+    }
 }
 
-/// The sink of a device whose links are all leaving, and so report nothing.
-pub(super) struct Deaf;
+/// The sink of a device whose links are all closing, and so report nothing.
+pub(super) struct NoEndpoint;
 
-impl Sink for Deaf {
+impl Sink for NoEndpoint {
     fn accept(&mut self, _: Link, _: &Address) -> Result<Peer, Refusal> {
         Err(Refusal::Closing)
     }

@@ -10,16 +10,15 @@ use core::time::Duration;
 
 use tagwire_core::address::{RouteKind, Routes, Secret};
 use tagwire_core::device::{Device, Limits, Link, Sink};
-use tagwire_core::handshake::{Greeting, Refusal};
+use tagwire_core::handshake::{Caller, Refusal};
 use tagwire_core::memory::try_push;
 use tagwire_core::{Address, Descriptor, Instant, Peer, Platform, Result};
 
-use super::call::Call;
 use super::greeter::STREAM;
 use super::links::{DELIVERY_CHECK, Links};
-use super::lobby::{Arrival, Desk, Lobby};
+use super::listener::{Context, Incoming, Listener};
 use super::rails::Handover;
-use super::{Patience, Ready, Sockets, Token};
+use super::{Ready, Sockets, Timeouts, Token};
 use crate::ip::{Network, Ports, Route};
 
 const MAX_BUSY: usize = 2;
@@ -42,11 +41,10 @@ struct Busy {
 
 pub struct Tcp<S: Sockets> {
     links: Links<S>,
-    lobby: Option<Lobby<S>>,
+    listener: Option<Listener<S>>,
     /// Where callers that ask for a rail go, if we have rails.
     handover: Option<Handover<S::Socket>>,
     network: Network,
-    platform: Arc<dyn Platform>,
     local: Address,
     busy: heapless::Vec<Busy, MAX_BUSY>,
     polls: u32,
@@ -61,15 +59,14 @@ impl<S: Sockets> Tcp<S> {
     pub fn new(
         sockets: S,
         network: Network,
-        patience: Patience,
+        timeouts: Timeouts,
         platform: Arc<dyn Platform>,
     ) -> Result<Self> {
         Ok(Self {
-            links: Links::new(sockets, patience)?,
-            lobby: None,
+            links: Links::new(sockets, timeouts, platform)?,
+            listener: None,
             handover: None,
             network,
-            platform,
             local: Address::new(0, 0, Secret::NONE, Routes::default()),
             busy: heapless::Vec::new(),
             polls: 0,
@@ -80,7 +77,8 @@ impl<S: Sockets> Tcp<S> {
     }
 
     pub fn listen(&mut self, ports: &Ports, handover: Option<Handover<S::Socket>>) -> Result<()> {
-        self.lobby = Some(Lobby::open(&mut self.links.sockets, &self.network, ports)?);
+        let (sockets, timeout) = (&mut self.links.sockets, self.links.timeouts.peer);
+        self.listener = Some(Listener::open(sockets, &self.network, ports, timeout)?);
         self.handover = handover;
         Ok(())
     }
@@ -90,23 +88,20 @@ impl<S: Sockets> Tcp<S> {
     }
 
     /// Takes a caller that came to another device's port.
-    pub fn admit(&mut self, arrival: Arrival<S::Socket>, sink: &mut dyn Sink) {
-        self.links
-            .admit(arrival, &self.local, None, self.platform.now(), sink);
+    pub fn admit(&mut self, incoming: Incoming<S::Socket>, sink: &mut dyn Sink) {
+        self.links.admit(incoming, &self.local, None, sink);
     }
 
     /// Calls `remote` on at least one route, with `word` to say what for.
-    pub fn call(
+    pub fn dial(
         &mut self,
         peer: Peer,
         remote: &Address,
         routes: &[Route],
         word: u64,
     ) -> Result<Link> {
-        let request = Greeting::request(&self.local, remote, self.platform.random()?, word);
-        let (patience, now) = (self.links.patience, self.platform.now());
-        let make = |token| Call::new(remote, request, routes, token, patience, now);
-        self.links.call(peer, now, make)
+        let caller = Caller::new(&self.local, remote, self.links.platform.random()?, word);
+        self.links.connect(peer, caller, routes)
     }
 
     /// Acts on every socket that has news.
@@ -116,15 +111,15 @@ impl<S: Sockets> Tcp<S> {
         if count == 0 {
             return false;
         }
-        let now = self.platform.now();
+        let now = self.links.platform.now();
         for &Ready { token, room } in &news[..count] {
             match Token::unpack(token) {
                 Token::Link(link) => {
-                    if self.links.attend(link, room, now, sink) {
+                    if self.links.service(link, room, now, sink) {
                         self.note_traffic(link);
                     }
                 }
-                token => self.attend_lobby(token, now, sink),
+                token => self.service_listener(token, now, sink),
             }
         }
         true
@@ -143,29 +138,29 @@ impl<S: Sockets> Tcp<S> {
         }
     }
 
-    fn attend_lobby(&mut self, token: Token, now: Instant, sink: &mut dyn Sink) {
-        let Some(lobby) = &mut self.lobby else {
+    fn service_listener(&mut self, token: Token, now: Instant, sink: &mut dyn Sink) {
+        let Some(listener) = &mut self.listener else {
             return;
         };
-        let mut desk = Desk {
+        let mut context = Context {
             sockets: &mut self.links.sockets,
             network: &self.network,
             local: &self.local,
             now,
         };
         match token {
-            Token::Listener(listener) => lobby.accept(&mut desk, listener),
-            Token::Visitor(visitor) => {
-                if let Some(arrival) = lobby.hear(&mut desk, visitor) {
-                    let shortage = lobby.restock(desk.sockets).err();
-                    match (arrival.proof.word(), &self.handover) {
-                        (STREAM, _) => self.links.admit(arrival, &self.local, shortage, now, sink),
+            Token::Listening(index) => listener.accept(&mut context, index),
+            Token::Pending(index) => {
+                if let Some(incoming) = listener.read(&mut context, index) {
+                    let shortage = listener.restock(context.sockets).err();
+                    match (incoming.proof.word(), &self.handover) {
+                        (STREAM, _) => self.links.admit(incoming, &self.local, shortage, sink),
                         // Without memory the connection closes, and the caller tries again.
                         (_, Some(handover)) if shortage.is_none() => {
-                            _ = try_push(&mut handover.lock(), arrival)
+                            _ = try_push(&mut handover.lock(), incoming)
                         }
-                        (_, Some(_)) => arrival.refuse(Refusal::Exhausted),
-                        (_, None) => arrival.refuse(Refusal::Sizes),
+                        (_, Some(_)) => incoming.refuse(Refusal::Exhausted),
+                        (_, None) => incoming.refuse(Refusal::Sizes),
                     }
                 }
             }
@@ -175,7 +170,7 @@ impl<S: Sockets> Tcp<S> {
 
     #[inline]
     fn scan_is_due(&mut self) -> bool {
-        if core::mem::take(&mut self.links.troubled) {
+        if core::mem::take(&mut self.links.needs_scan) {
             return true;
         }
         if self.links.len() <= self.busy.len() && !self.expects_proof {
@@ -201,8 +196,9 @@ impl<S: Sockets> Device for Tcp<S> {
     }
 
     fn advertise(&mut self, routes: &mut Routes) {
-        if let Some(lobby) = &self.lobby {
-            self.network.advertise(routes, RouteKind::TCP, lobby.port());
+        if let Some(listener) = &self.listener {
+            self.network
+                .advertise(routes, RouteKind::TCP, listener.port());
         }
     }
 
@@ -217,12 +213,12 @@ impl<S: Sockets> Device for Tcp<S> {
             .routes_to(self.local.host(), remote, RouteKind::TCP)?;
         // Left to choose our end, the kernel can use one port for many peers.
         routes.iter_mut().for_each(|route| route.local = None);
-        self.call(peer, remote, &routes, STREAM)
+        self.dial(peer, remote, &routes, STREAM)
     }
 
     fn disconnect(&mut self, link: Link) {
         self.busy.retain(|busy| busy.link != link);
-        self.links.disconnect(link, self.platform.now());
+        self.links.disconnect(link);
     }
 
     #[inline]
@@ -235,9 +231,13 @@ impl<S: Sockets> Device for Tcp<S> {
     }
 
     fn drained(&mut self, link: Link) -> bool {
-        let drained = self.links.drained(link);
-        self.draining |= !drained;
-        drained
+        self.undelivered(link) == 0
+    }
+
+    fn undelivered(&mut self, link: Link) -> usize {
+        let undelivered = self.links.undelivered(link);
+        self.draining |= undelivered > 0;
+        undelivered
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
@@ -264,13 +264,13 @@ impl<S: Sockets> Device for Tcp<S> {
         });
         self.scan(sink);
         self.links.run_timers(now, sink);
-        if let Some(lobby) = &mut self.lobby {
+        if let Some(listener) = &mut self.listener {
             let links = &mut self.links;
-            if core::mem::take(&mut links.starved) {
-                while lobby.evict_stranger(&mut links.sockets) {}
+            if core::mem::take(&mut links.lacks_descriptors) {
+                while listener.evict_unsigned(&mut links.sockets) {}
             }
-            lobby.tick(&mut links.sockets, now, links.patience.peer);
-            self.expects_proof = lobby.expects_proof(now);
+            listener.tick(&mut links.sockets, now);
+            self.expects_proof = listener.expects_proof(now);
         }
         self.links.len() > 0 || self.expects_proof
     }
@@ -278,11 +278,11 @@ impl<S: Sockets> Device for Tcp<S> {
     fn arm(&mut self) -> Option<Instant> {
         self.links.watch_blocked();
         let mut deadline = self.links.deadline();
-        if let Some(lobby) = &self.lobby {
-            deadline = deadline.min(lobby.deadline(self.links.patience.peer));
+        if let Some(listener) = &self.listener {
+            deadline = deadline.min(listener.deadline());
         }
         if core::mem::take(&mut self.draining) {
-            deadline = deadline.min(self.platform.now() + DELIVERY_CHECK);
+            deadline = deadline.min(self.links.platform.now() + DELIVERY_CHECK);
         }
         let mut wakes_us = self.descriptor().is_some();
         for busy in &mut self.busy {
@@ -292,7 +292,7 @@ impl<S: Sockets> Device for Tcp<S> {
             }
         }
         if !wakes_us {
-            deadline = deadline.min(self.platform.now() + NAP);
+            deadline = deadline.min(self.links.platform.now() + NAP);
         }
         Some(deadline)
     }

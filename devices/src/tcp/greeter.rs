@@ -1,6 +1,6 @@
 //! A connection that carries greetings, before it becomes a link.
 
-use tagwire_core::handshake::Greeting;
+use tagwire_core::handshake::{Caller, Greeting};
 use tagwire_core::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
@@ -10,8 +10,6 @@ use super::Socket;
 pub const STREAM: u64 = 0;
 /// Its word for the first of several rails; the others count on from this.
 pub const FIRST_RAIL: u64 = 1;
-
-pub const NOT_OURS: Error = Error::new(ErrorKind::Protocol, "another program answers there");
 
 pub struct Greeter<K> {
     pub socket: K,
@@ -29,13 +27,15 @@ impl<K: Socket> Greeter<K> {
     }
 
     /// The next greeting, once it is whole. It reads no further, as the stream may follow.
-    pub fn hear(&mut self) -> Result<Option<Greeting>> {
+    pub fn read(&mut self) -> Result<Option<Greeting>> {
         self.filled += self.socket.read(&mut self.incoming[self.filled..])?;
         if self.filled < Greeting::LEN {
             return Ok(None);
         }
         self.filled = 0;
-        Greeting::parse(&self.incoming).map(Some).ok_or(NOT_OURS)
+        Greeting::parse(&self.incoming)
+            .map(Some)
+            .ok_or(Caller::NOT_THE_PEER)
     }
 }
 

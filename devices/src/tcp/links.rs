@@ -1,174 +1,158 @@
-//! The life of a link: calling, open, then ended or lingering.
+//! The life of a link.
+//!
+//! | State | Event | Next state |
+//! |---|---|---|
+//! | | `connect` | connecting |
+//! | | the endpoint accepts a caller | open |
+//! | connecting | the peer accepts | open |
+//! | connecting | a refusal, or the last route fails | closed, and reported |
+//! | open | the stream ends or breaks, or the peer's host is silent | closed, and reported |
+//! | open | `disconnect` | lingering |
+//! | lingering | the peer's host has all our bytes, closes, or is silent | removed |
+//! | connecting, closed | `disconnect` | removed |
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
 
 use tagwire_core::device::{Link, MAX_HEADER, MAX_INJECT, Sink};
-use tagwire_core::handshake::Refusal;
+use tagwire_core::handshake::{Caller, Refusal};
+use tagwire_core::link::{LinkSet, LinkTable, Timers};
 use tagwire_core::memory::{try_box, try_vec};
-use tagwire_core::slab::Slab;
-use tagwire_core::{Address, Error, ErrorKind, Instant, Peer, Result, error};
+use tagwire_core::{Address, Error, Instant, Peer, Platform, Result, error};
 
-use super::call::Call;
+use super::connecting::Connecting;
 use super::greeter::greet;
-use super::lobby::Arrival;
+use super::listener::Incoming;
+use super::liveness::HostWatch;
+use super::socket::tune;
 use super::stream::Stream;
-use super::{Await, HOST_TIMEOUT, Patience, Socket, Sockets, Token};
+use super::{Await, Socket, Sockets, Timeouts, Token};
+use crate::ip::Route;
 
 /// What one read takes when the destination is not yet known.
 const BUFFER: usize = 16 << 10;
 const _: () = assert!(BUFFER >= MAX_HEADER + MAX_INJECT);
-/// How often to look whether a peer's host has all our bytes. Nothing signals that.
+/// How soon to look whether a peer's host has all our bytes. Nothing signals that.
 pub const DELIVERY_CHECK: Duration = Duration::from_millis(2);
 
-struct Entry<S: Sockets> {
-    peer: Peer,
-    /// The peer's end, once the link is open.
-    far: Option<IpAddr>,
-    state: State<S>,
-    /// It turned bytes down, and is among `Links::blocked`.
-    blocked: bool,
-    /// What its socket is watched for, once it is open.
-    watched: Option<Await>,
-}
-
 enum State<S: Sockets> {
-    Calling(Box<Call<S>>),
+    Connecting(Box<Connecting<S>>),
     Open(Stream<S::Socket>),
-    /// Reported as lost, and not yet disconnected.
-    Ended,
-    /// Disconnected, but the peer has yet to get our last bytes.
-    Lingering(Stream<S::Socket>, Instant),
+    /// With the wait between two looks, which doubles.
+    Lingering(Stream<S::Socket>, Duration),
+    Closed,
 }
 
 pub struct Links<S: Sockets> {
     pub sockets: S,
-    pub patience: Patience,
-    entries: Slab<Entry<S>>,
-    /// Has room for every link.
-    blocked: Vec<Link>,
+    pub timeouts: Timeouts,
+    pub platform: Arc<dyn Platform>,
+    table: LinkTable<State<S>>,
+    timers: Timers,
+    /// Those that turned bytes down.
+    blocked: LinkSet,
     buffer: Vec<u8>,
-    /// When [`run_timers`](Self::run_timers) next has work.
-    deadline: Instant,
-    next_health_check: Instant,
     /// A write has met something that the next poll must look into.
-    pub troubled: bool,
+    pub needs_scan: bool,
     /// A call could not get a descriptor.
-    pub starved: bool,
+    pub lacks_descriptors: bool,
 }
 
 impl<S: Sockets> Links<S> {
-    pub fn new(sockets: S, patience: Patience) -> Result<Self> {
+    pub fn new(sockets: S, timeouts: Timeouts, platform: Arc<dyn Platform>) -> Result<Self> {
         Ok(Self {
             sockets,
-            patience,
-            entries: Slab::default(),
-            blocked: Vec::new(),
+            timeouts,
+            platform,
+            table: LinkTable::default(),
+            timers: Timers::default(),
+            blocked: LinkSet::default(),
             buffer: try_vec(0, BUFFER)?,
-            deadline: Instant::NEVER,
-            next_health_check: Instant::NEVER,
-            troubled: false,
-            starved: false,
+            needs_scan: false,
+            lacks_descriptors: false,
         })
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.table.len()
     }
 
+    /// When [`run_timers`](Self::run_timers) may next have work.
     pub fn deadline(&self) -> Instant {
-        self.deadline
+        self.timers.deadline()
     }
 
-    fn add(&mut self, peer: Peer) -> Result<Link> {
-        self.blocked
-            .try_reserve(self.entries.len() + 1 - self.blocked.len())?;
-        self.entries.insert(Entry {
-            peer,
-            far: None,
-            state: State::Ended,
-            blocked: false,
-            watched: None,
-        })
+    fn add(&mut self, peer: Option<Peer>) -> Result<Link> {
+        let highest = self.table.reserve()?;
+        self.timers.reserve(highest)?;
+        self.blocked.reserve(highest)?;
+        self.table.insert(peer, State::Closed)
     }
 
     fn remove(&mut self, link: Link) {
-        if self.entries.remove(link).is_some_and(|entry| entry.blocked) {
-            self.blocked.retain(|blocked| *blocked != link);
-        }
+        self.close(link);
+        self.blocked.remove(link);
+        self.table.remove(link);
     }
 
-    /// Starts the call that `make` builds from its token.
-    pub fn call(
-        &mut self,
-        peer: Peer,
-        now: Instant,
-        make: impl FnOnce(u64) -> Result<Call<S>>,
-    ) -> Result<Link> {
-        let link = self.add(peer)?;
-        let begun = make(Token::Link(link).pack())
-            .and_then(try_box)
-            .and_then(|mut call| {
-                call.begin(&mut self.sockets, now)?;
-                Ok(call)
-            });
-        self.entries[link].state = State::Calling(begun.inspect_err(|_| self.remove(link))?);
-        self.deadline = now;
+    /// Starts to connect over at least one route.
+    pub fn connect(&mut self, peer: Peer, caller: Caller, routes: &[Route]) -> Result<Link> {
+        let link = self.add(Some(peer))?;
+        let (token, now) = (Token::Link(link).pack(), self.platform.now());
+        let begun = Connecting::begin(&mut self.sockets, caller, routes, token, self.timeouts, now);
+        let connecting = begun.and_then(try_box).inspect_err(|_| self.remove(link))?;
+        self.table[link] = State::Connecting(connecting);
+        self.timers.set(link, now);
         Ok(link)
     }
 
     /// Asks `sink` about a caller. With a `shortage`, both sides are told that the link failed.
     pub fn admit(
         &mut self,
-        arrival: Arrival<S::Socket>,
+        incoming: Incoming<S::Socket>,
         local: &Address,
         shortage: Option<Error>,
-        now: Instant,
         sink: &mut dyn Sink,
     ) {
-        let Ok(link) = self.add(Peer::from_index(0)) else {
-            return arrival.refuse(Refusal::OutOfMemory);
+        let Ok(link) = self.add(None) else {
+            return incoming.refuse(Refusal::OutOfMemory);
         };
-        match sink.accept(link, arrival.proof.caller()) {
-            Ok(peer) => self.entries[link].peer = peer,
-            Err(refusal) => {
-                self.remove(link);
-                return arrival.refuse(refusal);
-            }
+        if let Err(refusal) = self.table.accept(link, incoming.proof.caller(), sink) {
+            self.remove(link);
+            return incoming.refuse(refusal);
         }
         let opened = match shortage {
             Some(error) => {
-                log::warn!("tcp: refused a peer at {}: {error}", arrival.from);
-                arrival.refuse(Refusal::Exhausted);
+                log::warn!("tcp: refused a peer at {}: {error}", incoming.from);
+                incoming.refuse(Refusal::Exhausted);
                 Err(error)
             }
-            None => greet(&arrival.socket, &arrival.proof.accept(local, 0))
-                .and_then(|()| self.open(link, arrival.socket, arrival.from, now)),
+            None => greet(&incoming.socket, &incoming.proof.accept(local, 0))
+                .and_then(|()| self.open(link, incoming.socket, incoming.from)),
         };
         if let Err(error) = opened {
-            sink.lost(self.entries[link].peer, link, error);
+            self.table.lose(link, error, sink);
         }
     }
 
-    fn open(&mut self, link: Link, mut socket: S::Socket, far: IpAddr, now: Instant) -> Result<()> {
-        let within_host = far.is_loopback() || socket.local().is_ok_and(|near| near.ip() == far);
-        let ready = (socket.tune(self.patience.host, within_host)).and_then(|()| {
-            self.sockets
-                .watch(&mut socket, Token::Link(link).pack(), Await::Input)
-        });
-        if let Err(error) = ready {
-            self.sockets.close(socket);
-            return Err(error);
+    fn open(&mut self, link: Link, mut socket: S::Socket, far: IpAddr) -> Result<()> {
+        let (token, now) = (Token::Link(link).pack(), self.platform.now());
+        let watched = self.sockets.watch(&mut socket, token, Await::Input);
+        let host = match watched.and_then(|()| tune(&socket, far, self.timeouts.host, now)) {
+            Ok(host) => host,
+            Err(error) => {
+                self.sockets.close(socket);
+                return Err(error);
+            }
+        };
+        if host.is_some() {
+            let interval = HostWatch::interval(self.timeouts.host);
+            self.timers.set(link, now + interval);
         }
-        let entry = &mut self.entries[link];
-        (entry.far, entry.state) = (Some(far), State::Open(Stream::new(socket, within_host)));
-        entry.watched = Some(Await::Input);
-        if !within_host {
-            self.next_health_check = self.next_health_check.min(now + self.patience.host / 4);
-            self.deadline = self.deadline.min(self.next_health_check);
-        }
+        self.table[link] = State::Open(Stream::new(socket, far, host));
         Ok(())
     }
 
@@ -176,7 +160,7 @@ impl<S: Sockets> Links<S> {
     pub fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
         let len = header.len() + payload.len();
         let (Some(stream), Some(message)) = (
-            open_stream(&mut self.entries, link),
+            open_stream(&mut self.table, link),
             self.buffer.get_mut(..len),
         ) else {
             return false;
@@ -192,7 +176,7 @@ impl<S: Sockets> Links<S> {
     }
 
     pub fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
-        let Some(stream) = open_stream(&mut self.entries, link) else {
+        let Some(stream) = open_stream(&mut self.table, link) else {
             return 0;
         };
         let written = stream.write(parts);
@@ -204,218 +188,200 @@ impl<S: Sockets> Links<S> {
 
     #[cold]
     fn block(&mut self, link: Link) {
-        if let Some(stream) = open_stream(&mut self.entries, link)
+        if let Some(stream) = open_stream(&mut self.table, link)
             && (stream.is_broken() || stream.has_remainder())
         {
-            self.troubled = true;
-            self.await_room(link, true);
+            self.needs_scan = true;
+            self.watch(link, Await::InputOrRoom);
         }
-        if !core::mem::replace(&mut self.entries[link].blocked, true) {
-            self.blocked.push(link);
-        }
+        self.blocked.insert(link);
     }
 
     /// Has room on each link that turned bytes down count as news.
     pub fn watch_blocked(&mut self) {
         while let Some(link) = self.blocked.pop() {
-            self.entries[link].blocked = false;
-            self.await_room(link, true);
+            self.watch(link, Await::InputOrRoom);
         }
     }
 
-    fn await_room(&mut self, link: Link, wanted: bool) {
-        let what = match wanted {
-            true => Await::InputOrRoom,
-            false => Await::Input,
-        };
-        let (entry, token) = (&mut self.entries[link], Token::Link(link).pack());
-        if let State::Open(stream) | State::Lingering(stream, _) = &mut entry.state
-            && entry.watched != Some(what)
-            && (self.sockets.watch(&mut stream.socket, token, what)).is_ok()
+    fn watch(&mut self, link: Link, what: Await) {
+        let token = Token::Link(link).pack();
+        if let State::Open(stream) | State::Lingering(stream, _) = &mut self.table[link]
+            && stream.watched != Some(what)
+            && self.sockets.watch(&mut stream.socket, token, what).is_ok()
         {
-            entry.watched = Some(what);
+            stream.watched = Some(what);
         }
     }
 
     /// Stops watching a link that will be read in every poll.
     pub fn unwatch(&mut self, link: Link) {
-        let entry = &mut self.entries[link];
-        if let (State::Open(stream), Some(Await::Input)) = (&mut entry.state, entry.watched) {
+        if let Some(stream) = open_stream(&mut self.table, link)
+            && stream.watched == Some(Await::Input)
+        {
             self.sockets.forget(&mut stream.socket);
-            entry.watched = None;
+            stream.watched = None;
         }
     }
 
     /// Undoes `unwatch`. If the system refuses, this returns false and the link must be polled.
     pub fn rewatch(&mut self, link: Link) -> bool {
-        if self.entries[link].watched.is_none() {
-            self.await_room(link, false);
+        if self.is_unwatched(link) {
+            self.watch(link, Await::Input);
         }
-        self.entries[link].watched.is_some()
+        !self.is_unwatched(link)
     }
 
-    pub fn drained(&mut self, link: Link) -> bool {
-        open_stream(&mut self.entries, link).is_none_or(|stream| stream.delivered() != Some(false))
+    fn is_unwatched(&self, link: Link) -> bool {
+        matches!(self.table.get(link), Some(State::Open(stream)) if stream.watched.is_none())
+    }
+
+    pub fn undelivered(&mut self, link: Link) -> usize {
+        let stream = open_stream(&mut self.table, link);
+        stream.and_then(Stream::undelivered).unwrap_or(0)
     }
 
     pub fn is_open(&self, link: Link) -> bool {
-        (self.entries.get(link)).is_some_and(|entry| matches!(entry.state, State::Open(_)))
+        matches!(self.table.get(link), Some(State::Open(_)))
     }
 
     /// Delivers what has arrived on an open link, and returns whether there was any news.
     #[inline]
     pub fn read(&mut self, link: Link, sink: &mut dyn Sink) -> bool {
-        let Some(Entry {
-            peer,
-            state: State::Open(stream),
-            ..
-        }) = self.entries.get_mut(link)
-        else {
+        let Some((peer, State::Open(stream))) = self.table.live(link) else {
             return false;
         };
         stream.flush();
-        stream
-            .deliver(*peer, &mut self.buffer, sink)
-            .unwrap_or_else(|error| {
-                self.lose(link, &error, sink);
-                true
-            })
+        let (far, outcome) = (stream.far, stream.deliver(peer, &mut self.buffer, sink));
+        outcome.unwrap_or_else(|error| {
+            self.lose(link, far, &error, sink);
+            true
+        })
     }
 
     /// Acts on news of a link in any state, and returns whether bytes came.
-    pub fn attend(&mut self, link: Link, room: bool, now: Instant, sink: &mut dyn Sink) -> bool {
-        match self.entries.get_mut(link).map(|entry| &mut entry.state) {
+    pub fn service(&mut self, link: Link, room: bool, now: Instant, sink: &mut dyn Sink) -> bool {
+        match self.table.get_mut(link) {
             Some(State::Open(stream)) => {
                 if room && stream.flush() {
                     stream.trust_room();
-                    self.await_room(link, false);
+                    self.watch(link, Await::Input);
                 }
                 return self.read(link, sink);
             }
-            Some(State::Calling(_)) => self.advance_call(link, now, sink),
-            Some(State::Lingering(..)) => self.linger(link, now),
-            Some(State::Ended) | None => {}
+            Some(State::Connecting(_)) => self.advance(link, now, sink),
+            Some(State::Lingering(..)) => self.linger(link),
+            Some(State::Closed) | None => {}
         }
         false
     }
 
-    fn advance_call(&mut self, link: Link, now: Instant, sink: &mut dyn Sink) {
-        let Entry {
-            peer,
-            state: State::Calling(call),
-            ..
-        } = &mut self.entries[link]
-        else {
+    fn advance(&mut self, link: Link, now: Instant, sink: &mut dyn Sink) {
+        let State::Connecting(connecting) = &mut self.table[link] else {
             return;
         };
-        let peer = *peer;
-        let Some(outcome) = call.advance(&mut self.sockets, now).transpose() else {
-            self.starved |= call.lacks_descriptors();
-            self.deadline = self.deadline.min(call.deadline());
-            return;
+        let outcome = connecting.advance(&mut self.sockets, &*self.platform, now);
+        let Some(outcome) = outcome.transpose() else {
+            self.lacks_descriptors |= connecting.lacks_descriptors();
+            // A route that is due again at once waits for the next tick, so that this one ends.
+            let soonest = now + Duration::from_nanos(1);
+            return self.timers.set(link, connecting.deadline().max(soonest));
         };
-        self.end(link);
-        match outcome.and_then(|(socket, route)| self.open(link, socket, route.remote.ip(), now)) {
-            Ok(()) => sink.connected(peer, link),
-            Err(error) => sink.lost(peer, link, error),
+        self.close(link);
+        match outcome.and_then(|(socket, route)| self.open(link, socket, route.remote.ip())) {
+            Ok(()) => self.table.connected(link, sink),
+            Err(error) => _ = self.table.lose(link, error, sink),
         }
     }
 
     #[cold]
-    fn lose(&mut self, link: Link, cause: &Error, sink: &mut dyn Sink) {
-        self.end(link);
-        let entry = &self.entries[link];
-        let error = match entry.far {
-            Some(far) => error!(
-                PeerLost,
-                "lost the tcp connection to the peer at {far}: {cause}"
-            ),
-            None => ErrorKind::PeerLost.into(),
-        };
-        sink.lost(entry.peer, link, error);
+    fn lose(&mut self, link: Link, far: IpAddr, cause: &Error, sink: &mut dyn Sink) {
+        self.close(link);
+        let error = error!(
+            PeerLost,
+            "lost the tcp connection to the peer at {far}: {cause}"
+        );
+        self.table.lose(link, error, sink);
     }
 
     /// Closes the link's sockets.
-    fn end(&mut self, link: Link) {
-        match core::mem::replace(&mut self.entries[link].state, State::Ended) {
-            State::Calling(mut call) => call.hang_up(&mut self.sockets),
+    fn close(&mut self, link: Link) {
+        self.timers.cancel(link);
+        match core::mem::replace(&mut self.table[link], State::Closed) {
+            State::Connecting(mut connecting) => connecting.close(&mut self.sockets),
             State::Open(mut stream) | State::Lingering(mut stream, _) => {
                 stream.flush();
                 stream.discard_input(&mut self.buffer);
                 self.sockets.close(stream.socket);
             }
-            State::Ended => {}
+            State::Closed => {}
         }
     }
 
-    pub fn disconnect(&mut self, link: Link, now: Instant) {
-        let Some(entry) = self.entries.get_mut(link) else {
+    pub fn disconnect(&mut self, link: Link) {
+        let Some(state) = self.table.get_mut(link) else {
             return;
         };
-        entry.state = match core::mem::replace(&mut entry.state, State::Ended) {
-            State::Open(stream) => State::Lingering(stream, now + self.patience.peer),
+        *state = match core::mem::replace(state, State::Closed) {
+            State::Open(stream) => State::Lingering(stream, DELIVERY_CHECK),
             other => other,
         };
-        self.linger(link, now);
+        self.table.release(link);
+        self.timers.set(link, self.platform.now() + DELIVERY_CHECK);
+        self.linger(link);
     }
 
     /// Removes a disconnected link, unless that could still lose bytes.
-    fn linger(&mut self, link: Link, now: Instant) {
-        if let State::Lingering(stream, until) = &mut self.entries[link].state
+    fn linger(&mut self, link: Link) {
+        if let State::Lingering(stream, _) = &mut self.table[link]
             && stream.discard_input(&mut self.buffer)
-            && stream.delivered() != Some(true)
-            && now < *until
+            && stream.undelivered() != Some(0)
         {
-            let unfinished = stream.has_remainder();
-            if !unfinished {
-                stream.socket.finish();
+            if stream.has_remainder() {
+                return self.watch(link, Await::InputOrRoom);
             }
-            // The peer closes in turn, which is news; until then a slow look is enough.
-            self.deadline = self.deadline.min(now + 100 * DELIVERY_CHECK);
-            return self.await_room(link, unfinished);
+            stream.socket.finish();
+            return self.watch(link, Await::Input);
         }
-        self.end(link);
         self.remove(link);
     }
 
     pub fn run_timers(&mut self, now: Instant, sink: &mut dyn Sink) {
-        if now < self.deadline {
-            return;
-        }
-        let check_health = self.next_health_check <= now;
-        if check_health {
-            self.next_health_check = Instant::NEVER;
-        }
-        self.deadline = Instant::NEVER;
-        for link in 0..self.entries.bound() {
-            match self.entries.get(link).map(|entry| &entry.state) {
-                Some(State::Calling(call)) if now < call.deadline() => {
-                    self.deadline = self.deadline.min(call.deadline());
-                }
-                Some(State::Calling(_)) => self.advance_call(link, now, sink),
-                Some(State::Lingering(..)) => self.linger(link, now),
-                Some(State::Open(stream)) if check_health && !stream.within_host => {
-                    self.next_health_check = now + self.patience.host / 4;
-                    // Keep-alive only covers a connection that has nothing in flight.
-                    if stream.socket.unanswered_for() >= Some(self.patience.host) {
-                        let (name, limit) = (HOST_TIMEOUT.name, self.patience.host);
-                        let cause = error!(TimedOut, "its host was silent for {limit:?} ({name})");
-                        self.lose(link, &cause, sink);
+        let limit = self.timeouts.host;
+        let interval = HostWatch::interval(limit);
+        while let Some(link) = self.timers.pop_due(now) {
+            match &mut self.table[link] {
+                State::Connecting(_) => self.advance(link, now, sink),
+                State::Open(stream) => {
+                    self.timers.set(link, now + interval);
+                    // What the peer sent before its host went silent is delivered first.
+                    if let (far, Err(cause)) = (stream.far, stream.check_host(limit, now))
+                        && !self.read(link, sink)
+                    {
+                        self.lose(link, far, &cause, sink);
                     }
                 }
-                _ => {}
+                State::Lingering(stream, wait) => {
+                    *wait = interval.min(*wait * 2);
+                    self.timers.set(link, now + *wait);
+                    if *wait == interval && stream.check_host(limit, now).is_err() {
+                        self.remove(link);
+                    } else {
+                        self.linger(link);
+                    }
+                }
+                State::Closed => {}
             }
         }
-        self.deadline = self.deadline.min(self.next_health_check);
     }
 }
 
 #[inline]
 fn open_stream<S: Sockets>(
-    entries: &mut Slab<Entry<S>>,
+    table: &mut LinkTable<State<S>>,
     link: Link,
 ) -> Option<&mut Stream<S::Socket>> {
-    match &mut entries.get_mut(link)?.state {
+    match table.get_mut(link)? {
         State::Open(stream) => Some(stream),
         _ => None,
     }
@@ -423,9 +389,13 @@ fn open_stream<S: Sockets>(
 
 impl<S: Sockets> Drop for Links<S> {
     fn drop(&mut self) {
-        for link in 0..self.entries.bound() {
-            if self.entries.get(link).is_some() {
-                self.end(link);
+        // A forked child shares the sockets, and must not read what is meant for its parent.
+        if self.platform.is_inherited() {
+            return;
+        }
+        for link in self.table.numbers() {
+            if self.table.get(link).is_some() {
+                self.close(link);
             }
         }
     }

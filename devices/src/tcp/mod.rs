@@ -1,11 +1,13 @@
 //! The tcp device: a link is one connection, made on first use.
 
-mod call;
+mod connecting;
 mod device;
 mod greeter;
 mod links;
-mod lobby;
+mod listener;
+mod liveness;
 mod rails;
+#[allow(unsafe_code)]
 mod socket;
 mod stream;
 
@@ -16,6 +18,8 @@ use core::time::Duration;
 
 #[doc(hidden)]
 pub use rails::Deframer;
+#[doc(hidden)]
+pub use socket::Activity;
 pub use socket::{Await, Ready, Socket, Sockets};
 use tagwire_core::datagram::Reliable;
 use tagwire_core::device::{Device, Link};
@@ -25,14 +29,14 @@ use tagwire_core::{Platform, Result};
 
 use crate::ip::{Network, Ports};
 use device::Tcp;
-use rails::Rails;
+use rails::RailCarrier;
 
 static RETRIES: Setting = Setting {
     name: "TAGWIRE_TCP_RETRIES",
     kind: Kind::Number(0, 1_000_000),
     default: "9",
     help: "How often a route is tried again when connecting fails. The pause starts at 1 ms and \
-           doubles up to 1 s.",
+           doubles up to 1 s. Unless this is 0, an unreachable network is tried for 2 s.",
 };
 
 static HOST_TIMEOUT: Setting = Setting {
@@ -53,13 +57,13 @@ pub fn open<S: Sockets>(
     platform: Arc<dyn Platform>,
     new_sockets: impl Fn() -> Result<S>,
 ) -> Result<Vec<Box<dyn Device>>> {
-    let patience = Patience::from_settings(settings)?;
-    let new_tcp = || Tcp::new(new_sockets()?, network.clone(), patience, platform.clone());
+    let timeouts = Timeouts::from_settings(settings)?;
+    let new_tcp = || Tcp::new(new_sockets()?, network.clone(), timeouts, platform.clone());
     let mut devices: Vec<Box<dyn Device>> = Vec::new();
     let mut handover = None;
     if network.rail_count() > 1 {
         let shared = handover.insert(try_arc(spin::Mutex::default())?);
-        let rails = Rails::new(new_tcp()?, shared.clone());
+        let rails = RailCarrier::new(new_tcp()?, shared.clone());
         try_push(
             &mut devices,
             try_box(Reliable::new(rails, settings, platform.clone())?)?,
@@ -73,15 +77,15 @@ pub fn open<S: Sockets>(
 
 /// When to give up.
 #[derive(Clone, Copy)]
-struct Patience {
+struct Timeouts {
     retries: u64,
-    /// With the peer's kernel.
+    /// For the peer's kernel.
     host: Duration,
-    /// With the peer itself.
+    /// For the peer itself.
     peer: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     fn from_settings(settings: &Settings) -> Result<Self> {
         Ok(Self {
             retries: settings.number(&RETRIES)?,
@@ -95,24 +99,24 @@ impl Patience {
 #[derive(Clone, Copy)]
 enum Token {
     Link(Link),
-    Visitor(u32),
-    Listener(u32),
+    Pending(u32),
+    Listening(u32),
 }
 
 impl Token {
     fn pack(self) -> u64 {
         match self {
             Self::Link(index) => u64::from(index),
-            Self::Visitor(index) => 1 << 32 | u64::from(index),
-            Self::Listener(index) => 2 << 32 | u64::from(index),
+            Self::Pending(index) => 1 << 32 | u64::from(index),
+            Self::Listening(index) => 2 << 32 | u64::from(index),
         }
     }
 
     fn unpack(token: u64) -> Self {
         match token >> 32 {
             0 => Self::Link(token as u32),
-            1 => Self::Visitor(token as u32),
-            _ => Self::Listener(token as u32),
+            1 => Self::Pending(token as u32),
+            _ => Self::Listening(token as u32),
         }
     }
 }

@@ -1,11 +1,15 @@
 //! An open connection.
 
 use alloc::vec::Vec;
+use core::net::IpAddr;
+use core::time::Duration;
 
 use tagwire_core::device::{Flow, MAX_HEADER, MAX_INJECT, Sink};
-use tagwire_core::{Error, ErrorKind, Peer, Result};
+use tagwire_core::{Error, ErrorKind, Instant, Peer, Result};
 
-use super::Socket;
+use super::liveness::HostWatch;
+use super::socket::read_in_place;
+use super::{Await, Socket};
 
 /// The most reads of one link in one poll.
 const READS: usize = 16;
@@ -21,7 +25,11 @@ const fn cost(len: usize) -> usize {
 
 pub struct Stream<K> {
     pub socket: K,
-    pub within_host: bool,
+    /// The peer's end.
+    pub far: IpAddr,
+    /// What the socket is watched for.
+    pub watched: Option<Await>,
+    host: Option<HostWatch>,
     /// Send buffer that is surely free. Asking again only when it is used up keeps a small send
     /// to one system call, and yet the kernel takes all of it.
     room: usize,
@@ -32,10 +40,13 @@ pub struct Stream<K> {
 }
 
 impl<K: Socket> Stream<K> {
-    pub fn new(socket: K, within_host: bool) -> Self {
+    /// Takes a socket that is watched for input.
+    pub fn new(socket: K, far: IpAddr, host: Option<HostWatch>) -> Self {
         Self {
             socket,
-            within_host,
+            far,
+            watched: Some(Await::Input),
+            host,
             room: 0,
             remainder: Vec::new(),
             broken: None,
@@ -119,12 +130,23 @@ impl<K: Socket> Stream<K> {
         self.broken.is_some()
     }
 
-    /// Whether the peer's host has all that was accepted, if the system tells.
-    pub fn delivered(&mut self) -> Option<bool> {
-        match self.flush() {
-            true => self.socket.delivered(self.within_host),
-            false => Some(self.is_broken()),
+    /// How many bytes that were accepted the peer's host has not acknowledged, if the system tells.
+    /// A broken connection has nothing left to deliver.
+    pub fn undelivered(&mut self) -> Option<usize> {
+        self.flush();
+        if self.is_broken() {
+            return Some(0);
         }
+        match self.socket.unacknowledged() {
+            Some(queued) => Some(queued.saturating_add(self.remainder.len())),
+            None => self.has_remainder().then_some(usize::MAX),
+        }
+    }
+
+    /// Fails if the peer's host has left us unanswered for `limit`.
+    pub fn check_host(&mut self, limit: Duration, now: Instant) -> Result<()> {
+        let host = self.host.as_mut();
+        host.map_or(Ok(()), |host| host.check(&self.socket, limit, now))
     }
 
     /// Gives `sink` what has arrived, and returns whether there was any.
@@ -132,16 +154,15 @@ impl<K: Socket> Stream<K> {
     pub fn deliver(&mut self, peer: Peer, buffer: &mut [u8], sink: &mut dyn Sink) -> Result<bool> {
         for round in 0..READS {
             let (mut read, mut placed, mut asked) = (Ok(0), 0, buffer.len());
-            let in_place = sink.receive_in_place(peer, &mut |place| {
-                let lookahead = if place.len < LONG {
+            let in_place = sink.fill(peer, &mut |place| {
+                let lookahead = if place.len() < LONG {
                     buffer.len()
                 } else {
                     LOOKAHEAD
                 };
-                // SAFETY: the sink offers the place to be written.
-                read = unsafe { self.socket.read_into(place, &mut buffer[..lookahead]) };
-                asked = place.len + lookahead;
-                placed = place.len.min(*read.as_ref().unwrap_or(&0));
+                read = read_in_place(&self.socket, place, &mut buffer[..lookahead]);
+                asked = place.len() + lookahead;
+                placed = place.len().min(*read.as_ref().unwrap_or(&0));
                 placed
             });
             if !in_place {

@@ -11,7 +11,9 @@ use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use core::ptr;
 
+use hashbrown::HashTable;
 use tagwire_core::device::Direction;
+use tagwire_core::hash::fold;
 use tagwire_core::memory::{Span, try_push};
 use tagwire_core::{Descriptor, Error, Result, error};
 use zerocopy::FromZeros;
@@ -57,6 +59,8 @@ impl Library {
 /// One endpoint's hold on a card.
 pub struct Verbs {
     pairs: Vec<(u32, Handle<ibv_qp>)>,
+    /// The handles of the live registrations. Anyone can build a `Registration` with another.
+    regions: HashTable<u64>,
     context: Context,
     library: &'static Library,
     port: Port,
@@ -98,6 +102,7 @@ impl Verbs {
         let reads = [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom];
         Ok(Self {
             pairs: Vec::new(),
+            regions: HashTable::new(),
             context: Context::new(library, card, tuning.completions())?,
             library,
             port: port.with_attributes(state.lid, state.active_mtu as u8, state.flags, reads),
@@ -365,23 +370,35 @@ impl Adapter for Verbs {
     }
 }
 
+fn hash(handle: &u64) -> u64 {
+    fold(*handle, 0)
+}
+
 impl Registrar for Verbs {
     unsafe fn register(&mut self, span: Span, access: Access) -> Result<Registration> {
+        self.regions.try_reserve(1, hash)?;
         let (register, domain) = (self.library.functions.ibv_reg_mr, self.context.domain.get());
         // SAFETY: the caller's promise, and what the call returns is null or a live region.
         let region =
             unsafe { register(domain, span.start.cast(), span.len, access.bits() as i32).as_mut() };
         let region = region.ok_or_else(|| (self.library.explain)("register memory", None))?;
+        let handle = ptr::from_mut(region).expose_provenance() as u64;
+        self.regions.insert_unique(hash(&handle), handle, hash);
         Ok(Registration {
             local_key: region.lkey,
             remote_key: region.rkey,
-            handle: ptr::from_mut(region).expose_provenance() as u64,
+            handle,
         })
     }
 
     fn deregister(&mut self, registration: Registration) {
-        let region = ptr::with_exposed_provenance_mut(registration.handle as usize);
-        // SAFETY: the handle came from `register`, and a registration cannot be copied.
+        let handle = registration.handle;
+        let Ok(live) = self.regions.find_entry(hash(&handle), |it| *it == handle) else {
+            return;
+        };
+        live.remove();
+        let region = ptr::with_exposed_provenance_mut(handle as usize);
+        // SAFETY: the handle came from `register`, and this is the one time that it is freed.
         unsafe { (self.library.functions.ibv_dereg_mr)(region) };
     }
 

@@ -3,6 +3,7 @@
 //! It uses smoltcp's packet formats and not its sockets, which would copy each packet twice more,
 //! and hold up every peer behind one whose address does not resolve.
 
+#[allow(unsafe_code)]
 mod card;
 mod neighbours;
 mod socket;

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use socket2::SockRef;
 use tagwire_core::{Descriptor, Result};
@@ -122,10 +122,7 @@ impl Socketed {
         let serve = move || {
             while wait::readable([news.unwrap_or(-1)], None).is_ok() && lock(&shared).serve() {}
         };
-        let thread = thread::Builder::new()
-            .name("card model".into())
-            .spawn(serve);
-        let thread = Some(thread.or_explain("start a card model's thread")?);
+        let thread = Some(tagwire_os_posix::thread::spawn("card model", serve)?);
         Ok(Self(Arc::new(Running {
             board,
             interrupt,

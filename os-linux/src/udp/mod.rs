@@ -264,7 +264,12 @@ fn set_ip_options(
     set_option(socket, IPPROTO_IP, v4.0, v4.1)
 }
 
-fn set_option(socket: &socket2::Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+pub(crate) fn set_option(
+    socket: &socket2::Socket,
+    level: c_int,
+    name: c_int,
+    value: c_int,
+) -> io::Result<()> {
     let (value, len) = ((&raw const value).cast(), size_of::<c_int>() as _);
     // SAFETY: `value` points to `len` bytes.
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, len) }).map(drop)

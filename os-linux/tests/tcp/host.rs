@@ -1,5 +1,6 @@
 //! A tcp device on loopback, with a sink that writes down what it is told.
 
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -44,13 +45,19 @@ impl Sink for Log {
         Flow::More
     }
 
-    fn receive_in_place(&mut self, _: Peer, fill: &mut dyn FnMut(Span) -> usize) -> bool {
+    fn receive_in_place(&mut self, _: Peer, _: &mut dyn FnMut(Span) -> usize) -> bool {
+        panic!("a safe sink could give any span");
+    }
+
+    fn fill(&mut self, _: Peer, fill: &mut dyn FnMut(&mut [MaybeUninit<u8>]) -> usize) -> bool {
         if self.expected == 0 {
             return false;
         }
-        let mut place = vec![0; self.expected.min(1 << 16)];
-        let count = fill(Span::of_mut(&mut place));
-        self.bytes.extend(&place[..count]);
+        let mut place = vec![MaybeUninit::uninit(); self.expected.min(1 << 16)];
+        let count = fill(&mut place);
+        // SAFETY: the device has initialised that many bytes.
+        self.bytes
+            .extend(unsafe { place[..count].assume_init_ref() });
         (self.expected, self.placed) = (self.expected - count, self.placed + count);
         true
     }

@@ -125,6 +125,7 @@ fn a_full_link_is_not_drained_and_wakes_its_sender_when_it_has_room() {
     let (link, _) = sender.link_to(&mut receiver);
     let sent = fill(&mut sender, link);
     assert!(!sender.device.drained(link) && !is_woken(&mut sender));
+    assert!((1..sent.len()).contains(&sender.device.undelivered(link)));
     until(|| {
         receiver.step();
         receiver.log.bytes.len() == sent.len()

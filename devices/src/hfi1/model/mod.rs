@@ -6,11 +6,13 @@
 
 mod config;
 mod kernel;
+#[allow(unsafe_code)]
 mod memory;
 mod port;
 mod receive;
 mod send;
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
 
 use alloc::sync::Arc;

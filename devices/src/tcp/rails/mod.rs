@@ -22,17 +22,17 @@ use tagwire_core::{Address, Descriptor, Error, ErrorKind, Instant, Result};
 use super::Sockets;
 use super::device::Tcp;
 use super::greeter::FIRST_RAIL;
-use super::lobby::Arrival;
+use super::listener::Incoming;
 use crate::ip::port_of;
 use table::{Rail, Reports, Table};
 
 /// The least time between two calls on a broken rail.
-const CALL_SPACING: Duration = Duration::from_secs(1);
+const REDIAL_SPACING: Duration = Duration::from_secs(1);
 
 /// Callers on their way from the plain device to this one.
-pub type Handover<K> = Arc<spin::Mutex<Vec<Arrival<K>>>>;
+pub type Handover<K> = Arc<spin::Mutex<Vec<Incoming<K>>>>;
 
-pub struct Rails<S: Sockets> {
+pub struct RailCarrier<S: Sockets> {
     tcp: Tcp<S>,
     handover: Handover<S::Socket>,
     table: Table,
@@ -42,7 +42,7 @@ pub struct Rails<S: Sockets> {
     tick_is_due: bool,
 }
 
-impl<S: Sockets> Rails<S> {
+impl<S: Sockets> RailCarrier<S> {
     pub fn new(tcp: Tcp<S>, handover: Handover<S::Socket>) -> Self {
         Self {
             tcp,
@@ -57,16 +57,16 @@ impl<S: Sockets> Rails<S> {
     /// The connection of `rail`, called for if there is none.
     fn connection(&mut self, rail: Rail) -> Option<u32> {
         let entry = self.table.get(rail)?;
-        if entry.current.is_some() || self.now < entry.next_call {
+        if entry.current.is_some() || self.now < entry.next_dial {
             return entry.current;
         }
         let (remote, route) = entry.way?;
-        entry.next_call = self.now + CALL_SPACING;
+        entry.next_dial = self.now + REDIAL_SPACING;
         let word = FIRST_RAIL + u64::from(rail.number);
-        let called = self
+        let dialled = self
             .table
-            .attach(rail, |peer| self.tcp.call(peer, &remote, &[route], word));
-        called
+            .attach(rail, |peer| self.tcp.dial(peer, &remote, &[route], word));
+        dialled
             .inspect_err(|error| log::debug!("{rail}: {error}"))
             .ok()
     }
@@ -80,7 +80,7 @@ impl<S: Sockets> Rails<S> {
     }
 }
 
-impl<S: Sockets> Carrier for Rails<S> {
+impl<S: Sockets> Carrier for RailCarrier<S> {
     type Route = Rail;
 
     fn name(&self) -> &'static str {
@@ -152,13 +152,13 @@ impl<S: Sockets> Carrier for Rails<S> {
             delivered: false,
         };
         if core::mem::take(&mut self.tick_is_due) {
-            while let Some(arrival) = self.handover.lock().pop() {
-                let number = u8::try_from(arrival.proof.word() - FIRST_RAIL).ok();
-                let caller = arrival.proof.caller();
+            while let Some(incoming) = self.handover.lock().pop() {
+                let number = u8::try_from(incoming.proof.word() - FIRST_RAIL).ok();
+                let caller = incoming.proof.caller();
                 let port = port_of(caller, RouteKind::TCP).unwrap_or(0);
-                let (peer, far) = (caller.id(), SocketAddr::new(arrival.from, port));
+                let (peer, far) = (caller.id(), SocketAddr::new(incoming.from, port));
                 reports.arriving = number.map(|number| Rail { peer, number, far });
-                self.tcp.admit(arrival, &mut reports);
+                self.tcp.admit(incoming, &mut reports);
             }
             self.tcp.tick(self.now, &mut reports);
         }

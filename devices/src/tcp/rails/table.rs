@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
+use core::mem::MaybeUninit;
 use core::net::SocketAddr;
 
 use tagwire_core::datagram::{Fault, Inbox, Packet};
@@ -43,7 +44,7 @@ pub struct Entry {
     pub current: Option<u32>,
     /// Only the side that called knows the secret, so only it can mend the rail.
     pub way: Option<(Address, Route)>,
-    pub next_call: Instant,
+    pub next_dial: Instant,
 }
 
 pub struct Connection {
@@ -81,7 +82,7 @@ impl Table {
                 rail,
                 current: None,
                 way: None,
-                next_call: Instant(0),
+                next_dial: Instant(0),
             };
             self.entries.insert(at, entry);
             Ok::<_, Error>(at)
@@ -139,10 +140,13 @@ impl Table {
         } else if let Some(entry) = self.get(rail).filter(|entry| entry.current == Some(index)) {
             entry.current = None;
             if is_last {
-                // The call gives this route up, and names it afresh if another one wins.
+                // The connection has had its retries, so the call gives this route up. It names the
+                // route afresh if another one wins.
                 self.entries.retain(|entry| entry.rail != rail);
+                inbox.fault(rail, Fault::Gone, None);
+            } else {
+                inbox.fault(rail, Fault::Unreachable, None);
             }
-            inbox.fault(rail, Fault::Unreachable, None);
         }
         Some(link)
     }
@@ -183,7 +187,17 @@ impl<I: Inbox<Rail>> Sink for Reports<'_, I> {
         Flow::More
     }
 
-    fn receive_in_place(&mut self, peer: Peer, fill: &mut dyn FnMut(Span) -> usize) -> bool {
+    fn receive_in_place(&mut self, _: Peer, _: &mut dyn FnMut(Span) -> usize) -> bool {
+        false
+    }
+
+    #[allow(unsafe_code)]
+    fn fill(&mut self, peer: Peer, fill: &mut dyn FnMut(&mut [MaybeUninit<u8>]) -> usize) -> bool {
+        // SAFETY: the span is the free part of the deframer's buffer. Only our own inner device gets
+        // it, and that stores nothing but bytes from a socket.
+        let fill = &mut |span: Span| {
+            fill(unsafe { core::slice::from_raw_parts_mut(span.start.cast(), span.len) })
+        };
         let Connection { rail, deframer, .. } = &mut self.table.connections[peer.index()];
         let filled = deframer.fill(fill, |packet| {
             self.delivered = true;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use memmap2::MmapRaw;
@@ -97,8 +97,8 @@ impl ModelNode {
             is_closed: AtomicBool::new(false),
         });
         let silicon = shared.clone();
-        let thread = thread::Builder::new().name("hfi1-model".into());
-        let thread = thread.spawn(move || silicon.run(socket))?;
+        let thread = tagwire_os_posix::thread::spawn("hfi1-model", move || silicon.run(socket));
+        let thread = thread.map_err(io::Error::other)?;
         Ok(Self {
             shared,
             memory,

@@ -1,5 +1,8 @@
 //! Lists the host's network interfaces.
 
+#[cfg(target_os = "linux")]
+mod reach;
+
 use std::ffi::CStr;
 use std::net::IpAddr;
 
@@ -11,7 +14,18 @@ use crate::errno::{OrExplain, check, retry};
 
 /// The addresses of this host that `settings` choose.
 pub fn network(settings: &Settings) -> Result<Network> {
-    Network::choose(settings, interfaces()?)
+    let interfaces = interfaces()?;
+    #[cfg(target_os = "linux")]
+    if interfaces
+        .iter()
+        .filter(|it| !it.address.is_loopback())
+        .count()
+        > 1
+    {
+        let survey = reach::Survey::take();
+        return Network::choose_by_reach(settings, interfaces, |it| survey.reach(&it.name));
+    }
+    Network::choose(settings, interfaces)
 }
 
 /// Every IP address of every interface that is up.
