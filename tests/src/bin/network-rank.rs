@@ -20,7 +20,9 @@ use tagwire_core::address::RouteKind;
 const LENGTHS: [usize; 8] = [8, 0, 70_000, 100, 1 << 20, 4096, 300_000, 5000];
 /// All messages have one tag, so only their order tells which receive gets which.
 const TAG: u64 = 1;
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The tag of the blocking sends of a burst, which are all alike.
+const BURST_TAG: u64 = 2;
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Outcome<T = String> = Result<T, Box<dyn Error>>;
 
@@ -29,6 +31,10 @@ fn message(number: usize) -> &'static [u8] {
     static BYTES: LazyLock<Vec<u8>> =
         LazyLock::new(|| tagwire_tests::pattern((1 << 20) + STARTS, 0));
     &BYTES[number % STARTS..][..LENGTHS[number % LENGTHS.len()]]
+}
+
+fn burst_message() -> &'static [u8] {
+    &message(2)[..8000]
 }
 
 #[derive(Default)]
@@ -68,10 +74,28 @@ impl Rank {
             }
             ["wait", count] => self.wait(count.parse()?)?,
             ["wait"] => self.wait(self.pending.len())?,
+            ["burst", count] => {
+                for _ in 0..count.parse::<u32>()? {
+                    self.endpoint()?.send(peer?, BURST_TAG, burst_message())?;
+                }
+            }
+            ["drain", count] => (0..count.parse()?).try_for_each(|_: u32| self.drain())?,
+            ["idle", millis] => {
+                let time = Duration::from_millis(millis.parse()?);
+                _ = self.endpoint()?.wait_until(Some(time), |_| false);
+            }
+            ["forget"] => {
+                self.pending.clear();
+                (self.sent, self.received) = (0, 0);
+            }
+            ["leave"] => {
+                self.endpoint = None;
+                std::process::exit(0);
+            }
             ["renumber"] => (self.sent, self.received) = (0, 0),
             ["compute"] => self.computes = true,
             ["close"] => self.endpoint.take().ok_or("no endpoint is open")?.close()?,
-            ["pause"] => self.endpoint()?.pause(PATIENCE)?,
+            ["pause"] => self.endpoint()?.pause(TIMEOUT)?,
             ["shed"] => _ = self.endpoint()?.restart(|| Err(ErrorKind::Closed.into())),
             ["restart"] => self.endpoint()?.restart(|| Options::new().open_devices())?,
             ["resume"] => self.endpoint()?.resume(),
@@ -80,7 +104,7 @@ impl Rank {
                 self.publication = Some(names()?.publish(service.parse()?, &address)?);
             }
             ["resolve", host, service] => {
-                self.meet(names()?.resolve(host, service.parse()?, PATIENCE)?)?
+                self.meet(names()?.resolve(host, service.parse()?, TIMEOUT)?)?
             }
             ["hoard"] => self.hoard_descriptors()?,
             ["release"] => self.hoard.clear(),
@@ -114,6 +138,16 @@ impl Rank {
             .map_err(|failed| failed.error)?;
         self.pending.push_back((request, Some(self.received)));
         self.received += 1;
+        Ok(())
+    }
+
+    /// Receives one message of a burst, from anyone.
+    fn drain(&mut self) -> Outcome<()> {
+        let (source, mut bytes) = (self.peer, vec![0; burst_message().len()]);
+        self.endpoint()?.recv(source, BURST_TAG, &mut bytes[..])?;
+        if bytes != burst_message() {
+            return Err("a message of a burst is wrong".into());
+        }
         Ok(())
     }
 

@@ -65,6 +65,15 @@ impl Host {
         ));
     }
 
+    /// Answers every arriving packet as a closed port would, until [`heal`](Self::heal).
+    pub fn reject_input(&self) {
+        self.run(
+            "nft 'add table inet faults; add chain inet faults input { type filter hook input priority 0; }; \
+             add rule inet faults input meta l4proto tcp reject with tcp reset; \
+             add rule inet faults input meta l4proto udp reject'",
+        );
+    }
+
     /// Stops dropping packets, and returns how many were dropped.
     pub fn heal(&self) -> u64 {
         let rules = self.run("nft list table inet faults; nft delete table inet faults");

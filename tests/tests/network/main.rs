@@ -3,12 +3,16 @@
 #![cfg(target_os = "linux")]
 
 mod cluster;
+mod delivery;
+mod outages;
 mod rank;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cluster::{Host, wire};
+use delivery::*;
+use outages::*;
 use rank::{Rank, together};
 
 /// Far below every timeout that is left at its default, and far above the time that it takes.
@@ -48,9 +52,29 @@ cases!(tcp, udp: [
     a_cut_rail,
     a_killed_peer_on_rails,
     rail_settings_that_differ,
+    a_reader_that_comes_long_after_the_close,
+    a_reader_that_comes_long_after_the_close_on_rails,
+    a_caller_that_computes_for_longer_than_the_timeout,
+    an_interface_that_is_down_at_the_first_send,
+    a_new_call_while_the_peer_believes_in_the_old_link,
+    a_lone_restart_before_first_contact,
+    many_links_that_end_on_the_host,
 ]);
 cases!(shm_local, tcp_local, udp_local: [checkpoints_on_one_host]);
-cases!(tcp_only: [a_server_out_of_descriptors]);
+cases!(tcp_only: [
+    a_server_out_of_descriptors,
+    a_reader_whose_write_draws_a_reset,
+    a_host_that_vanishes_during_a_call,
+    a_host_that_vanishes_behind_a_shut_window,
+    more_callers_than_the_backlog_holds,
+    rails_share_their_local_ports,
+    a_path_that_drops_long_segments,
+]);
+cases!(udp_only: [
+    unequal_mtus,
+    a_path_that_drops_long_packets,
+    a_path_that_drops_all_but_pings,
+]);
 
 #[track_caller]
 fn promptly<T>(work: impl FnOnce() -> T) -> T {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::cluster::Host;
@@ -113,6 +113,12 @@ impl Rank {
     pub fn fail(&mut self, orders: &str) -> String {
         self.start(orders);
         self.failure()
+    }
+
+    /// Waits for the end of a process that was told to leave, and returns whether all went well.
+    pub fn exits_well(&mut self) -> bool {
+        let closed = self.answers.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Disconnected);
+        closed && self.process.wait().unwrap().success()
     }
 
     /// What its descriptors and its shared mappings lead to, beside those that it began with.
