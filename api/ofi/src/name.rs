@@ -4,12 +4,14 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use tagwire::Address;
-use tagwire_core::address::{RouteKind, Routes, Secret};
+use tagwire::names::ip_addresses;
+use tagwire::raw::address::{RouteKind, Routes, Secret};
 
 use crate::abi::*;
-use crate::error::{Errno, Result, refuse};
 
 const SCHEME: &str = "fi_addr_tagwire://";
+const AF_INET: u16 = libc::AF_INET as u16;
+const AF_INET6: u16 = libc::AF_INET6 as u16;
 
 /// An endpoint's address, or the node and service under which the name service will know it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +56,7 @@ impl Name {
         let found = (node, port).to_socket_addrs();
         let found = found.map_err(|cause| refuse!(FI_EADDRNOTAVAIL, "node {node:?}: {cause}"))?;
         let best = found
-            .filter(|socket| format.holds(socket))
+            .filter(|socket| format.prefers(socket))
             .min_by_key(SocketAddr::is_ipv6);
         best.map(Self::Service)
             .ok_or_else(|| refuse!(FI_EADDRNOTAVAIL, "node {node:?} has no {format:?} address"))
@@ -92,19 +94,13 @@ impl From<Address> for Name {
                 .next()?
                 .try_into()
                 .ok()?;
-            let ip = address.routes().of(RouteKind::IP).find_map(ip_from)?;
+            let ip = ip_addresses(&address).next()?;
             Some(Self::Service(SocketAddr::new(ip, u16::from_be_bytes(port))))
         };
         service()
             .filter(|_| address.id() == 0)
             .unwrap_or(Self::Endpoint(address))
     }
-}
-
-/// The address in a route of the kind `IP`.
-pub fn ip_from(route: &[u8]) -> Option<IpAddr> {
-    let v4 = <[u8; 4]>::try_from(route).map(IpAddr::from);
-    v4.or(<[u8; 16]>::try_from(route).map(IpAddr::from)).ok()
 }
 
 /// How the application sees names.
@@ -117,6 +113,8 @@ pub enum Format {
     Ipv4,
     /// A `sockaddr_in6`, likewise.
     Ipv6,
+    /// Either of those.
+    AnyIp,
 }
 
 impl Format {
@@ -124,7 +122,8 @@ impl Format {
         match code {
             FI_FORMAT_UNSPEC => Ok(Self::Binary),
             FI_ADDR_STR => Ok(Self::Text),
-            FI_SOCKADDR | FI_SOCKADDR_IN => Ok(Self::Ipv4),
+            FI_SOCKADDR | FI_SOCKADDR_IP => Ok(Self::AnyIp),
+            FI_SOCKADDR_IN => Ok(Self::Ipv4),
             FI_SOCKADDR_IN6 => Ok(Self::Ipv6),
             _ => Err(refuse!(FI_EINVAL, "address format {code} is not offered")),
         }
@@ -136,15 +135,30 @@ impl Format {
             Self::Text => FI_ADDR_STR,
             Self::Ipv4 => FI_SOCKADDR_IN,
             Self::Ipv6 => FI_SOCKADDR_IN6,
+            Self::AnyIp => FI_SOCKADDR,
         }
     }
 
     pub fn is_socket(self) -> bool {
-        matches!(self, Self::Ipv4 | Self::Ipv6)
+        matches!(self, Self::Ipv4 | Self::Ipv6 | Self::AnyIp)
     }
 
-    pub fn holds(self, socket: &SocketAddr) -> bool {
-        !self.is_socket() || socket.is_ipv4() == (self == Self::Ipv4)
+    /// Where the application leaves the family open, that of `name`, or else IPv4.
+    pub fn narrowed(self, name: Option<Name>) -> Self {
+        match (self, name) {
+            (Self::AnyIp, Some(Name::Service(SocketAddr::V6(_)))) => Self::Ipv6,
+            (Self::AnyIp, _) => Self::Ipv4,
+            _ => self,
+        }
+    }
+
+    /// Whether a node's address is of the family that this format asks for, if any.
+    fn prefers(self, socket: &SocketAddr) -> bool {
+        match self {
+            Self::Ipv4 => socket.is_ipv4(),
+            Self::Ipv6 => socket.is_ipv6(),
+            _ => true,
+        }
     }
 
     /// The bytes of a name.
@@ -154,12 +168,18 @@ impl Format {
         match (self, name) {
             (Self::Binary, _) => bytes.extend(Address::from(name).to_bytes()),
             (Self::Text, _) => drop(write!(bytes, "{}\0", name.text())),
-            (_, Name::Service(socket)) if self.holds(&socket) => {
-                let raw = socket2::SockAddr::from(socket);
-                // SAFETY: the storage holds that many bytes.
-                bytes.extend(unsafe {
-                    std::slice::from_raw_parts(raw.as_ptr().cast::<u8>(), raw.len() as usize)
-                });
+            (_, Name::Service(SocketAddr::V4(socket))) => {
+                bytes.extend(AF_INET.to_ne_bytes());
+                bytes.extend(socket.port().to_be_bytes());
+                bytes.extend(socket.ip().octets());
+                bytes.resize(size_of::<libc::sockaddr_in>(), 0);
+            }
+            (_, Name::Service(SocketAddr::V6(socket))) => {
+                bytes.extend(AF_INET6.to_ne_bytes());
+                bytes.extend(socket.port().to_be_bytes());
+                bytes.extend(socket.flowinfo().to_be_bytes());
+                bytes.extend(socket.ip().octets());
+                bytes.extend(socket.scope_id().to_ne_bytes());
             }
             _ => return Err(refuse!(FI_EINVAL, "{name:?} has no {self:?} form")),
         }
@@ -178,6 +198,19 @@ impl Format {
     /// No name is longer than this.
     pub const LONGEST: usize = 288;
 
+    /// The format of the name at `bytes`. A socket address has its own family, since a program
+    /// that asked for either was told only the family of its own address.
+    fn of(self, bytes: Buffer) -> Result<Self> {
+        if !self.is_socket() {
+            return Ok(self);
+        }
+        Ok(match bytes.cast().read()? {
+            AF_INET => Self::Ipv4,
+            AF_INET6 => Self::Ipv6,
+            _ => self,
+        })
+    }
+
     /// Reads one name, and moves `bytes` past it even if it is bad.
     pub fn decode(self, bytes: &mut Buffer) -> Result<Name> {
         fn next<T: Copy>(bytes: &mut Buffer) -> Result<T> {
@@ -185,7 +218,7 @@ impl Format {
                 .cast()
                 .read()
         }
-        let (family, expected, ip, port) = match self {
+        let (family, ip, port) = match self.of(*bytes)? {
             Self::Binary => {
                 return Ok(Address::from_bytes(&next::<[u8; Address::LEN]>(bytes)?)?.into());
             }
@@ -208,43 +241,43 @@ impl Format {
                     .parse::<Address>()?
                     .into());
             }
-            Self::Ipv4 => {
+            Self::Ipv4 | Self::AnyIp => {
                 let raw: libc::sockaddr_in = next(bytes)?;
                 let ip = Ipv4Addr::from(raw.sin_addr.s_addr.to_ne_bytes());
-                (raw.sin_family, libc::AF_INET, ip.into(), raw.sin_port)
+                (raw.sin_family, ip.into(), raw.sin_port)
             }
             Self::Ipv6 => {
                 let raw: libc::sockaddr_in6 = next(bytes)?;
                 let ip = Ipv6Addr::from(raw.sin6_addr.s6_addr);
-                (raw.sin6_family, libc::AF_INET6, ip.into(), raw.sin6_port)
+                (raw.sin6_family, ip.into(), raw.sin6_port)
             }
         };
-        match c_int::from(family) == expected {
-            true => Ok(Name::Service(SocketAddr::new(ip, u16::from_be(port)))),
-            false => Err(refuse!(
+        if ![AF_INET, AF_INET6].contains(&family) {
+            return Err(refuse!(
                 FI_EINVAL,
-                "address family {family} is not {self:?}"
-            )),
+                "address family {family} is not IPv4 or IPv6"
+            ));
         }
+        Ok(Name::Service(SocketAddr::new(ip, u16::from_be(port))))
     }
 
     /// Reads the source or destination of an `fi_info`, if it has one.
     pub fn decode_sized(self, mut bytes: Buffer, len: usize) -> Result<Option<Name>> {
-        let least = match self {
+        if bytes.is_null() {
+            return Ok(None);
+        }
+        let least = |format| match format {
             Self::Binary => Address::LEN,
             Self::Text => SCHEME.len(),
-            Self::Ipv4 => size_of::<libc::sockaddr_in>(),
+            Self::Ipv4 | Self::AnyIp => size_of::<libc::sockaddr_in>(),
             Self::Ipv6 => size_of::<libc::sockaddr_in6>(),
         };
-        match bytes.is_null() {
-            true => Ok(None),
-            false if len < least => {
-                Err(refuse!(FI_EINVAL, "{len} bytes are too few for an address"))
-            }
-            false if self == Self::Text => {
-                Name::parse(bytes.as_text().get().as_deref(), None, self, 0).map(Some)
-            }
-            false => self.decode(&mut bytes).map(Some),
+        if len < size_of_val(&AF_INET) || len < least(self.of(bytes)?) {
+            return Err(refuse!(FI_EINVAL, "{len} bytes are too few for an address"));
+        }
+        match self {
+            Self::Text => Name::parse(bytes.as_text().get().as_deref(), None, self, 0).map(Some),
+            _ => self.decode(&mut bytes).map(Some),
         }
     }
 }

@@ -1,38 +1,55 @@
 //! Memory regions.
 
-use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use tagwire::raw::host::{Wait, Waited, Wakeup};
 use tagwire::{RegionOptions, Rights};
-use tagwire_core::memory::Span;
 
 use crate::abi::*;
-use crate::completion::Counter;
+use crate::completion::counter::Counter;
 use crate::domain::Domain;
-use crate::endpoint::Endpoint;
-use crate::error::{Errno, Result, only, refuse, required, status};
+use crate::endpoint::state::Endpoint;
 use crate::info::limits::IOV_LIMIT;
-use crate::object::Class;
+use crate::lent;
+use crate::locks::lock;
+use crate::object::{Control, fid};
+
+/// Nothing wakes us when a peer's direct copy ends, so a revocation looks this often.
+const REVOCATION_CHECK: Duration = Duration::from_millis(1);
 
 #[repr(C)]
 struct Region {
     head: FidMr,
     /// Memory that only local operations use needs no registration, and its key may repeat.
     exposed: Option<tagwire::Region>,
-    counter: Cell<Option<Arc<Counter>>>,
+    counter: Mutex<Option<Arc<Counter>>>,
     domain: Arc<Domain>,
 }
 
-// SAFETY: `head` comes first.
-unsafe impl Class for Region {
-    const CLASSES: &[usize] = &[FI_CLASS_MR];
+class!(Region: FI_CLASS_MR);
 
-    fn close(&self) {
-        if let Some(region) = self.exposed.as_ref().filter(|region| !region.try_revoke()) {
-            let _visit = self.domain.gate.enter();
-            self.domain.ports.progress_until(|| region.try_revoke());
+impl Control for Region {
+    /// Waits for the transfers that use the memory. If one outlasts the close timeout, the region
+    /// stays open, though it admits no new ones.
+    fn close(&self) -> Result {
+        let Some(region) = self.exposed.as_ref().filter(|region| !region.try_revoke()) else {
+            return Ok(());
+        };
+        let (ports, wakeup) = (self.domain.ports.snapshot(), Wakeup::new());
+        let timeouts = ports
+            .iter()
+            .map(|port| port.lock().engine.close_timeout(None));
+        let timeout = timeouts.max().unwrap_or(REVOCATION_CHECK);
+        let mut wait = Wait::new(&wakeup, Some(timeout)).looking_every(REVOCATION_CHECK);
+        while !region.try_revoke() {
+            if wait.until_here(&ports, |_| region.try_revoke()) == Waited::TimedOut {
+                log::warn!("a peer still uses the region after {timeout:?}; close it again later");
+                return Err(Errno(FI_EBUSY));
+            }
         }
+        Ok(())
     }
 
     fn bind(this: Handle<Self>, other: Object, flags: u64) -> Result {
@@ -42,10 +59,9 @@ unsafe impl Class for Region {
         }
         let counter = other.expect::<Counter>()?;
         only(flags, FI_REMOTE_WRITE)?;
-        let _visit = this.domain.gate.enter();
         if let Some(region) = this.exposed.as_ref().filter(|_| flags != 0) {
-            region.bind(&counter.counts);
-            this.counter.set(Some(counter.share()));
+            region.bind(counter.counts_for_domain());
+            *lock(&this.counter) = Some(counter.share());
         }
         Ok(())
     }
@@ -55,8 +71,8 @@ unsafe impl Class for Region {
     }
 }
 
-pub static CALLS: MrOps = MrOps {
-    size: size_of::<MrOps>(),
+pub static CALLS: MrOps<Domain> = MrOps {
+    size: size_of::<MrOps<Domain>>(),
     reg,
     regv,
     regattr,
@@ -90,19 +106,16 @@ impl Request {
             ),
             false => (self.key, RegionOptions::default()),
         };
-        let spans: [Span; IOV_LIMIT] =
-            std::array::from_fn(|at| segments.get(at).map_or(Span::EMPTY, IoVec::span));
-        let (spans, options) = (&spans[..segments.len()], options.key(key).rights(rights));
-        // SAFETY: the application keeps the memory until it closes the region, which revokes it.
-        let expose = || unsafe { domain.regions.register(spans, &options) };
+        let options = options.key(key).rights(rights);
+        let expose = || lent::register(&domain.regions, segments, &options);
         out.give(Region {
             head: FidMr {
-                fid: Region::fid(self.context),
-                mem_desc: std::ptr::null_mut(),
+                fid: fid::<Region>(self.context),
+                mem_desc: 0,
                 key,
             },
             exposed: (!rights.is_empty()).then(expose).transpose()?,
-            counter: Cell::new(None),
+            counter: Mutex::default(),
             domain: domain.share(),
         })
     }
@@ -119,20 +132,18 @@ extern "C" fn reg(
     out: Out,
     context: Context,
 ) -> c_int {
-    let segments = [IoVec {
+    let segment = IoVec {
         iov_base: start,
         iov_len: len,
-    }];
-    status(|| {
-        Request {
-            access,
-            offset,
-            key,
-            flags,
-            context,
-        }
-        .register(domain, &segments, out)
-    })
+    };
+    let request = Request {
+        access,
+        offset,
+        key,
+        flags,
+        context,
+    };
+    status(|| request.register(domain, &[segment], out))
 }
 
 extern "C" fn regv(
@@ -146,16 +157,14 @@ extern "C" fn regv(
     out: Out,
     context: Context,
 ) -> c_int {
-    status(|| {
-        Request {
-            access,
-            offset,
-            key,
-            flags,
-            context,
-        }
-        .register(domain, segments.items(count)?, out)
-    })
+    let request = Request {
+        access,
+        offset,
+        key,
+        flags,
+        context,
+    };
+    status(|| request.register(domain, segments.items(count)?, out))
 }
 
 extern "C" fn regattr(
@@ -169,20 +178,13 @@ extern "C" fn regattr(
         if domain.api() >= version(1, 5) && attr.auth_key_size != 0 {
             return Err(refuse!(FI_ENOSYS, "regions take no authorization key"));
         }
-        let MrAttr {
-            access,
-            offset,
-            requested_key: key,
-            context,
-            ..
-        } = *attr;
-        Request {
-            access,
-            offset,
-            key,
+        let request = Request {
+            access: attr.access,
+            offset: attr.offset,
+            key: attr.requested_key,
             flags,
-            context,
-        }
-        .register(domain, attr.mr_iov.items(attr.iov_count)?, out)
+            context: attr.context,
+        };
+        request.register(domain, attr.mr_iov.items(attr.iov_count)?, out)
     })
 }

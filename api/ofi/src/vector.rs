@@ -1,51 +1,38 @@
-//! Address vectors. A table and a map are the same here: an `fi_addr_t` is an index.
+//! The calls of `fi_av(3)`. A table and a map are the same here: an `fi_addr_t` is an index.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
-use std::time::Duration;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
-use tagwire::{Address, AddressVector};
+use tagwire::AddressVector;
+use tagwire::raw::memory::{try_arc, try_push};
 
 use crate::abi::*;
+use crate::addresses::AddressTable;
 use crate::domain::Domain;
-use crate::error::{Errno, Result, counted, only, refuse, required, status};
+use crate::locks::lock;
 use crate::name::Name;
-use crate::object::Class;
-use crate::services;
+use crate::object::{Control, fid};
+use crate::port::set::PortSet;
 
 /// The fewest entries of a shared vector, which cannot grow.
 const SHARED_CAPACITY: usize = 1024;
-/// How long the first transfer to a service waits for it to be published.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a service may take to show that it is the source of a message.
-const BRIEF_PATIENCE: Duration = Duration::from_millis(100);
 
 #[repr(C)]
 pub struct Vector {
-    head: FidAv,
-    state: RefCell<State>,
-    /// How many of an address's top bits name a receive context.
-    context_bits: u32,
+    head: FidAv<Self>,
+    pub table: Arc<AddressTable>,
+    /// The ports that use the table, and must hear of a removal.
+    pub ports: PortSet,
+    /// Keeps an index from being used again before every port has forgotten it.
+    changing: Mutex<()>,
     /// The `map_addr` of a shared vector: the address of each entry.
-    map: Vec<FiAddr>,
+    _map: Vec<FiAddr>,
     pub domain: Arc<Domain>,
 }
 
-#[derive(Default)]
-struct State {
-    entries: AddressVector,
-    /// The entries that name a service, and the endpoint that has answered for each.
-    services: HashMap<usize, (SocketAddr, Option<Address>)>,
-    /// The sources that are none of those services.
-    strangers: HashSet<u64>,
-}
+class!(Vector: FI_CLASS_AV);
 
-// SAFETY: `head` comes first.
-unsafe impl Class for Vector {
-    const CLASSES: &[usize] = &[FI_CLASS_AV];
-}
+impl Control for Vector {}
 
 impl Vector {
     pub extern "C" fn open(
@@ -84,64 +71,16 @@ impl Vector {
             }
             out.give(Self {
                 head: FidAv {
-                    fid: Self::fid(context),
+                    fid: fid::<Self>(context),
                     ops: &CALLS,
                 },
-                state: RefCell::new(State {
-                    entries,
-                    ..State::default()
-                }),
-                context_bits: attr.rx_ctx_bits as u32,
-                map,
+                table: try_arc(AddressTable::new(entries, attr.rx_ctx_bits as u32))?,
+                ports: PortSet::default(),
+                changing: Mutex::default(),
+                _map: map,
                 domain: domain.share(),
             })
         })
-    }
-
-    pub fn is_shared(&self) -> bool {
-        !self.map.is_empty()
-    }
-
-    /// The index and the receive context in an address.
-    pub fn split(&self, address: FiAddr) -> (usize, u16) {
-        let index = address & u64::MAX >> self.context_bits;
-        (
-            index as usize,
-            (address ^ index).rotate_left(self.context_bits) as u16,
-        )
-    }
-
-    /// The endpoint at `index`. If a service is there, this may wait for the name service.
-    pub fn resolve(&self, index: usize) -> Result<Address> {
-        self.state.borrow_mut().resolve(index, PATIENCE)
-    }
-
-    /// The index of an endpoint.
-    pub fn find(&self, address: &Address) -> Option<usize> {
-        let state = &mut *self.state.borrow_mut();
-        let known = state
-            .entries
-            .find(address)
-            .ok()
-            .flatten()
-            .or_else(|| state.service_of(address));
-        if known.is_some() || state.services.is_empty() || state.strangers.contains(&address.id()) {
-            return known;
-        }
-        let silent = state
-            .services
-            .iter()
-            .filter(|(_, (_, answer))| answer.is_none());
-        let is_source = |found: Address| found.id() == address.id();
-        let mut silent = silent
-            .map(|(index, _)| *index)
-            .collect::<Vec<_>>()
-            .into_iter();
-        let found = silent.find(|index| state.resolve(*index, BRIEF_PATIENCE).is_ok_and(is_source));
-        if found.is_none() {
-            state.strangers.insert(address.id());
-        }
-        found
     }
 
     /// Inserts `count` names, and returns how many were good.
@@ -154,74 +93,30 @@ impl Vector {
         errors: Buffer,
     ) -> Result<usize> {
         only(flags, FI_MORE | FI_SYNC_ERR)?;
-        let (_visit, mut good) = (self.domain.gate.enter(), 0);
+        let (mut good, mut services) = (0, Vec::new());
         for at in 0..count {
-            let index = name(at).and_then(|name| self.state.borrow_mut().insert(name));
-            addresses.set(at, index.map_or(FI_ADDR_NOTAVAIL, |index| index as FiAddr));
+            let address = name(at).and_then(|name| {
+                if let Name::Service(service) = name {
+                    try_push(&mut services, service)?;
+                }
+                let _one_change_at_a_time = lock(&self.changing);
+                self.table.insert(name)
+            });
+            addresses.set(at, address.unwrap_or(FI_ADDR_NOTAVAIL));
             if flags & FI_SYNC_ERR != 0 {
                 errors
                     .cast()
-                    .set(at, index.map_or_else(|errno| errno.0, |_| 0));
+                    .set(at, address.map_or_else(|errno| errno.0, |_| 0));
             }
-            good += usize::from(index.is_ok());
+            good += usize::from(address.is_ok());
         }
+        self.table.await_answers(&services);
         Ok(good)
     }
 }
 
-impl State {
-    fn name(&self, index: usize) -> Result<Name> {
-        let address = self.entries.get(index);
-        address
-            .map(Name::from)
-            .ok_or_else(|| refuse!(FI_EINVAL, "the address vector has no entry {index}"))
-    }
-
-    fn insert(&mut self, name: Name) -> Result<usize> {
-        let Name::Service(service) = name else {
-            return Ok(self.entries.insert(&name.into())?);
-        };
-        if service.port() == 0 || service.ip().is_unspecified() {
-            return Err(refuse!(
-                FI_EADDRNOTAVAIL,
-                "{service} lacks a node or a service"
-            ));
-        }
-        self.services.try_reserve(1)?;
-        let index = self.entries.insert(&name.into())?;
-        self.services.insert(index, (service, None));
-        self.strangers.clear();
-        Ok(index)
-    }
-
-    fn resolve(&mut self, index: usize, patience: Duration) -> Result<Address> {
-        match (self.name(index)?, self.services.get(&index)) {
-            (Name::Endpoint(address), _) => Ok(address),
-            (Name::Service(service), Some((asked, Some(address)))) if service == *asked => {
-                Ok(*address)
-            }
-            (Name::Service(service), _) => {
-                let address = services::resolve(service, patience)?;
-                self.services.try_reserve(1)?;
-                self.services.insert(index, (service, Some(address)));
-                Ok(address)
-            }
-        }
-    }
-
-    fn service_of(&self, address: &Address) -> Option<usize> {
-        let is_it =
-            |answer: &Option<Address>| answer.is_some_and(|found| found.id() == address.id());
-        self.services
-            .iter()
-            .filter(|(_, (_, answer))| is_it(answer))
-            .map(|(index, _)| *index)
-            .min()
-    }
-}
-
-static CALLS: AvOps = AvOps {
-    size: size_of::<AvOps>(),
+static CALLS: AvOps<Vector> = AvOps {
+    size: size_of::<AvOps<Vector>>(),
     insert,
     insertsvc,
     insertsym,
@@ -328,16 +223,14 @@ extern "C" fn remove(
 ) -> c_int {
     status(|| {
         only(flags, 0)?;
-        let (_visit, mut outcome) = (this.domain.gate.enter(), Ok(()));
-        for (index, _) in addresses
-            .items(count)?
-            .iter()
-            .map(|address| this.split(*address))
-        {
-            let mut state = this.state.borrow_mut();
-            outcome = outcome.and(state.entries.remove(index).map(drop).map_err(Errno::from));
-            state.services.remove(&index);
-            this.domain.ports.each(|port| port.forget(&this, index));
+        let _one_change_at_a_time = lock(&this.changing);
+        let mut outcome = Ok(());
+        for address in addresses.items(count)? {
+            let removed = this.table.remove(*address);
+            if let Ok(removed) = &removed {
+                this.ports.each(|port| port.forget(removed));
+            }
+            outcome = outcome.and(removed.map(drop));
         }
         outcome
     })
@@ -350,8 +243,7 @@ extern "C" fn lookup(
     room: Option<&mut usize>,
 ) -> c_int {
     status(|| {
-        let _visit = this.domain.gate.enter();
-        let name = this.state.borrow().name(this.split(address).0)?;
+        let name = this.table.name(address)?;
         // Here, unlike in `fi_getname`, only the length tells that the name was cut short.
         match this.domain.format.store(name, into, required(room)?) {
             Err(Errno(FI_ETOOSMALL)) => Ok(()),

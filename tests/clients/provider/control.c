@@ -1,15 +1,7 @@
-/* What the provider promises of names, objects and waiting, where no outside suite looks. */
+/* What the provider promises of names, attributes and objects, where no outside suite looks. */
 #include "harness.h"
 
-static fi_addr_t source_of_message(struct node *from, fi_addr_t destination, struct node *to)
-{
-	struct fi_cq_tagged_entry entry;
-	fi_addr_t source;
-	OK(fi_recv(to->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-	RETRY(fi_inject(from->ep, NULL, 0, destination), from, to);
-	EQUAL(next(to, from, &entry, &source), 1);
-	return source;
-}
+#include <arpa/inet.h>
 
 TEST(an_unknown_source_is_an_error_that_carries_its_name)
 {
@@ -101,88 +93,65 @@ TEST(what_is_in_use_or_not_offered_is_refused)
 	OK(fi_close(&ep->fid));
 }
 
-static void *send_soon(void *sender)
+TEST(a_server_can_answer_an_unknown_socket_address)
 {
-	struct node *node = sender;
-	usleep(50000);
-	OK(fi_send(node->ep, NULL, 0, NULL, 0, NULL));
-	completion(node, NULL);
-	return NULL;
-}
-
-TEST(every_wait_object_wakes_for_a_message)
-{
-	enum fi_wait_obj kinds[] = {FI_WAIT_UNSPEC, FI_WAIT_YIELD, FI_WAIT_FD, FI_WAIT_SET};
-	for (int i = 0; i < 4; i++) {
-		struct node sender = {0}, sleeper = {.wait_obj = kinds[i], .threading = FI_THREAD_DOMAIN};
-		open_pair(&sender, &sleeper);
-		struct fi_cq_tagged_entry entry;
-		struct fid *cq = &sleeper.cq->fid;
-		struct pollfd fd = {.events = POLLIN};
-		pthread_t thread;
-		EQUAL(fi_cq_sread(sleeper.cq, &entry, 1, NULL, 10), -FI_EAGAIN);
-		OK(fi_recv(sleeper.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-		OK(pthread_create(&thread, NULL, send_soon, &sender));
-		if (kinds[i] == FI_WAIT_FD) {
-			OK(fi_control(cq, FI_GETWAIT, &fd.fd));
-			for (int wakes = 0; fi_cq_read(sleeper.cq, &entry, 1) != 1; wakes++) {
-				TRUE(wakes < 1000);
-				if (fi_trywait(sleeper.fabric, &cq, 1) == 0)
-					EQUAL(poll(&fd, 1, 10000), 1);
-			}
-		} else if (kinds[i] == FI_WAIT_SET) {
-			OK(fi_wait(sleeper.wait_set, 10000));
-			EQUAL(fi_cq_read(sleeper.cq, &entry, 1), 1);
-		} else {
-			EQUAL(fi_cq_sread(sleeper.cq, &entry, 1, NULL, 10000), 1);
-		}
-		/* A lossy device tells the sender that it is done only while this side runs. */
-		while (pthread_tryjoin_np(thread, NULL))
-			progress(&sleeper);
-		close_node(&sender);
-		close_node(&sleeper);
-	}
-}
-
-static void *count_soon(void *cntr)
-{
-	usleep(50000);
-	OK(fi_cntr_add(cntr, 1));
-	usleep(50000);
-	OK(fi_cntr_adderr(cntr, 1));
-	return NULL;
-}
-
-TEST(another_thread_ends_a_wait_on_a_counter)
-{
+	a->addr_format = b->addr_format = FI_SOCKADDR_IN;
+	b->caps = FI_SOURCE | FI_SOURCE_ERR;
 	open_node(a);
-	pthread_t thread;
-	EQUAL(fi_cntr_wait(a->cntr, 1, 10), -FI_ETIMEDOUT);
-	OK(pthread_create(&thread, NULL, count_soon, a->cntr));
-	OK(fi_cntr_wait(a->cntr, 1, -1));
-	int ended = fi_cntr_wait(a->cntr, 2, 2000);
-	/* On a busy machine the error may have come before the wait. */
-	TRUE(ended == -FI_EAVAIL || (ended == -FI_ETIMEDOUT && fi_cntr_readerr(a->cntr)));
-	OK(pthread_join(thread, NULL));
+	open_node(b);
+	struct sockaddr_in name;
+	OK(fi_getname(&a->ep->fid, &name, &(size_t){sizeof name}));
+	fi_addr_t server = introduce(a, b);
+	OK(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	RETRY(fi_inject(a->ep, NULL, 0, server), a, b);
+	struct fi_cq_err_entry error = failure(b, a);
+	TRUE(error.err == FI_EADDRNOTAVAIL && error.err_data_size == sizeof name);
+	OK(memcmp(error.err_data, &name, sizeof name));
+	EQUAL(fi_av_insert(b->av, error.err_data, 1, NULL, 0, NULL), 1);
+	source_of_message(b, 0, a);
+	EQUAL(source_of_message(a, server, b), 0);
 }
 
-TEST(a_poll_set_names_what_has_news)
+/* What we offer for these hints, or null. */
+static struct fi_info *offer(struct fi_info *hints, const char *node)
 {
+	struct fi_info *info = NULL;
+	fi_getinfo(FI_VERSION(1, 17), node, NULL, FI_SOURCE * !!node, hints, &info);
+	return info;
+}
+
+TEST(a_socket_address_of_any_family_follows_the_node)
+{
+	struct fi_info *hints = hints_for(a);
+	/* The second is FI_SOCKADDR_IP, which the oldest headers lack. */
+	for (uint32_t *format = (uint32_t[]){FI_SOCKADDR, 17, 0}; *format; format++) {
+		hints->addr_format = *format;
+		EQUAL(offer(hints, NULL)->addr_format, FI_SOCKADDR_IN);
+		struct fi_info *info = offer(hints, "::1");
+		TRUE(info->addr_format == FI_SOCKADDR_IN6 && info->src_addrlen == sizeof(struct sockaddr_in6));
+		TRUE(IN6_IS_ADDR_LOOPBACK(&((struct sockaddr_in6 *)info->src_addr)->sin6_addr));
+	}
+	a->addr_format = b->addr_format = FI_SOCKADDR_IN6;
+	b->caps = FI_SOURCE;
 	open_pair(a, b);
-	struct fid_poll *set;
-	void *ready[2];
-	OK(fi_poll_open(b->domain, &(struct fi_poll_attr){0}, &set));
-	OK(fi_poll_add(set, &b->cq->fid, 0));
-	OK(fi_poll_add(set, &b->cntr->fid, 0));
-	EQUAL(fi_poll(set, ready, 2), 0);
-	OK(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-	RETRY(fi_inject(a->ep, NULL, 0, 0), a, b);
-	while (!fi_poll(set, ready, 2))
-		progress(a);
-	TRUE(ready[0] == b);
-	OK(fi_poll_del(set, &b->cq->fid, 0));
-	EQUAL(fi_poll(set, ready, 2), 0);
-	OK(fi_close(&set->fid));
+	EQUAL(source_of_message(a, 0, b), 0);
+}
+
+TEST(hints_get_what_the_manual_lets_them_ask_for)
+{
+	struct fi_info *hints = hints_for(a), *plain = offer(hints, NULL);
+	EQUAL(plain->domain_attr->control_progress, FI_PROGRESS_MANUAL);
+	EQUAL(plain->tx_attr->msg_order & FI_ORDER_SAW, 0);
+	TRUE(plain->ep_attr->protocol & FI_PROV_SPECIFIC);
+	TRUE(offer(plain, NULL));
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_STRICT;
+	hints->tx_attr->op_flags = FI_MATCH_COMPLETE;
+	hints->ep_attr->max_order_waw_size = -1;
+	struct fi_info *strict = offer(hints, NULL);
+	TRUE(strict && strict->ep_attr->max_order_waw_size == (size_t)-1);
+	EQUAL(strict->tx_attr->msg_order & FI_ORDER_STRICT, FI_ORDER_STRICT);
+	hints->ep_attr->protocol = FI_PROTO_RXM;
+	TRUE(!offer(hints, NULL));
 }
 
 int main(void) {}

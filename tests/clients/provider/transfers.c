@@ -3,13 +3,6 @@
 
 static char context;
 
-static ssize_t peek(struct node *node, uint64_t tag, void *context, void *into, uint64_t flags)
-{
-	struct iovec iov = {into, 8};
-	struct fi_msg_tagged msg = {&iov, NULL, !!into, FI_ADDR_UNSPEC, tag, 0, context};
-	return fi_trecvmsg(node->ep, &msg, flags);
-}
-
 TEST(all_64_bits_of_tag_and_data_arrive)
 {
 	open_pair(a, b);
@@ -171,6 +164,155 @@ TEST(a_trigger_waits_for_its_threshold)
 	OK(fi_recv(b->ep, got, 8, NULL, FI_ADDR_UNSPEC, NULL));
 	EQUAL(completion(b, a).len, 5);
 	TRUE(completion(a, b).op_context == &trigger);
+}
+
+TEST(peeking_does_not_starve_other_entries)
+{
+	open_pair(a, b);
+	struct fi_cq_tagged_entry entry;
+	OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, &context));
+	RETRY(fi_tinject(a->ep, NULL, 0, 0, 2), a, b);
+	for (;; failure(b, a)) {
+		progress(a);
+		OK(peek(b, 1, NULL, NULL, FI_PEEK));
+		if (fi_cq_read(b->cq, &entry, 1) == 1)
+			break;
+	}
+	TRUE(entry.op_context == &context);
+}
+
+TEST(an_error_can_be_read_first_and_from_behind_a_success)
+{
+	open_node(a);
+	struct fi_cq_err_entry error = {0};
+	OK(fi_send(a->ep, NULL, 0, NULL, introduce(a, a), a));
+	OK(fi_cntr_wait(a->cntr, 1, -1));
+	OK(fi_trecv(a->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, &context));
+	OK(fi_cancel(&a->ep->fid, &context));
+	EQUAL(fi_cq_readerr(a->cq, &error, 0), 1);
+	TRUE(error.err == FI_ECANCELED && error.op_context == &context);
+	EQUAL(fi_cq_readerr(a->cq, &error, 0), -FI_EAGAIN);
+	TRUE(completion(a, NULL).op_context == a);
+}
+
+TEST(match_complete_waits_for_the_receive)
+{
+	open_pair(a, b);
+	struct fi_cq_tagged_entry entry;
+	OK(fi_tsendmsg(a->ep, &(struct fi_msg_tagged){.tag = 1, .context = &context}, FI_MATCH_COMPLETE));
+	source_of_message(a, 0, b);
+	source_of_message(b, 0, a);
+	EQUAL(fi_cq_read(a->cq, &entry, 1), -FI_EAGAIN);
+	OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	TRUE(completion(a, b).op_context == &context);
+}
+
+TEST(a_failed_call_sends_what_fi_more_held_back)
+{
+	open_pair(a, b);
+	source_of_message(a, 0, b);
+	source_of_message(b, 0, a);
+	OK(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &context));
+	OK(fi_sendmsg(a->ep, &(struct fi_msg){0}, FI_MORE));
+	EQUAL(fi_sendmsg(a->ep, &(struct fi_msg){0}, FI_PEEK), -FI_EBADFLAGS);
+	TRUE(completion(b, NULL).op_context == &context);
+}
+
+TEST(a_send_after_a_long_write_finds_it_done)
+{
+	enum { LEN = 8 << 20 };
+	static char from[LEN], to[LEN];
+	a->orders = FI_ORDER_SAW | FI_ORDER_SAR | FI_ORDER_WAS | FI_ORDER_RAS;
+	open_pair(a, b);
+	struct fid_mr *mr = expose(b, to, LEN);
+	/* A send that nobody receives must hold up neither. */
+	OK(fi_tsend(a->ep, from, LEN, NULL, 0, 1, NULL));
+	for (char round = 1; round < 4; round++) {
+		memset(from, round, LEN);
+		RETRY(fi_write(a->ep, from, LEN, NULL, 0, 0, 1, NULL), a, b);
+		source_of_message(a, 0, b);
+		OK(memcmp(from, to, LEN));
+		completion(a, b);
+	}
+	OK(fi_close(&mr->fid));
+}
+
+/* The order of calls in Sandia OpenSHMEM. */
+TEST(counters_and_a_shared_context_bind_after_enabling)
+{
+	b->caps = FI_RMA_EVENT;
+	open_pair(a, b);
+	uint64_t word = 5, one = 1, old;
+	struct fid_cntr *reads, *writes;
+	struct fid_stx *shared;
+	struct fid_mr *mr = expose(b, &word, 8);
+	OK(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &context));
+	OK(fi_stx_context(b->domain, NULL, &shared, NULL));
+	OK(fi_cntr_open(b->domain, &(struct fi_cntr_attr){0}, &reads, NULL));
+	OK(fi_cntr_open(b->domain, &(struct fi_cntr_attr){0}, &writes, NULL));
+	OK(fi_ep_bind(b->ep, &shared->fid, 0));
+	OK(fi_ep_bind(b->ep, &reads->fid, FI_REMOTE_READ));
+	OK(fi_ep_bind(b->ep, &writes->fid, FI_REMOTE_WRITE));
+	OK(fi_ep_bind(b->ep, &b->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(b->ep, &b->av->fid, 0));
+	OK(fi_enable(b->ep));
+	EQUAL(fi_ep_bind(b->ep, &reads->fid, FI_REMOTE_WRITE), -FI_EINVAL);
+
+	for (int i = 0; i < 2; i++) {
+		OK(fi_atomic(a->ep, &one, 1, NULL, 0, 0, 1, FI_UINT64, FI_SUM, NULL));
+		completion(a, b);
+	}
+	EQUAL(fi_cntr_read(writes), 2);
+	OK(fi_fetch_atomic(a->ep, &one, 1, NULL, &old, NULL, 0, 0, 1, FI_UINT64, FI_SUM, NULL));
+	completion(a, b);
+	TRUE(old == 7 && word == 8);
+	EQUAL(fi_cntr_read(reads), 1);
+	RETRY(fi_inject(a->ep, NULL, 0, 0), a, b);
+	TRUE(completion(b, a).op_context == &context);
+
+	OK(fi_close(&b->ep->fid));
+	struct fid *rest[] = {&mr->fid, &shared->fid, &reads->fid, &writes->fid};
+	for (int i = 0; i < 4; i++)
+		OK(fi_close(rest[i]));
+	OK(fi_endpoint(b->domain, b->info, &b->ep, NULL));
+}
+
+TEST(deferred_work_runs_in_a_chain_unless_it_is_cancelled)
+{
+	a->caps = FI_TRIGGER;
+	open_pair(a, b);
+	struct fid_cntr *go, *done;
+	OK(fi_cntr_open(a->domain, &(struct fi_cntr_attr){0}, &go, NULL));
+	OK(fi_cntr_open(a->domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &done, NULL));
+	struct fi_op_tagged sends[] = {{a->ep, {.tag = 1}}, {a->ep, {.tag = 2}}, {a->ep, {.tag = 3}}};
+	struct fi_op_cntr add = {go, 10};
+	struct fi_deferred_work work[] = {
+		{.threshold = 1, go, done, FI_OP_TSEND, .op.tagged = &sends[0]},
+		{.threshold = 1, done, NULL, FI_OP_CNTR_ADD, .op.cntr = &add},
+		{.threshold = 11, go, done, FI_OP_TSEND, .op.tagged = &sends[1]},
+		{.threshold = 5, go, NULL, FI_OP_TSEND, .op.tagged = &sends[2]},
+		{.threshold = 50, go, NULL, FI_OP_CNTR_SET, .op.cntr = &add},
+	};
+	for (int i = 0; i < 5; i++)
+		OK(fi_control(&a->domain->fid, FI_QUEUE_WORK, &work[i]));
+	OK(fi_control(&a->domain->fid, FI_CANCEL_WORK, &work[3]));
+	EQUAL(fi_control(&a->domain->fid, FI_CANCEL_WORK, &work[3]), -FI_ENOENT);
+	source_of_message(a, 0, b);
+	EQUAL(fi_cntr_read(done), 0);
+
+	OK(fi_cntr_add(go, 1));
+	for (int tag = 1; tag <= 2; tag++) {
+		OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, ~0ULL, NULL));
+		EQUAL(completion(b, a).tag, tag);
+	}
+	OK(fi_cntr_wait(done, 2, -1));
+	EQUAL(fi_cntr_read(go), 11);
+	EQUAL(fi_cq_read(a->cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
+	OK(fi_control(&a->domain->fid, FI_FLUSH_WORK, NULL));
+	OK(fi_cntr_set(go, 50));
+	EQUAL(fi_cntr_read(go), 50);
+	OK(fi_close(&go->fid));
+	OK(fi_close(&done->fid));
 }
 
 int main(void) {}

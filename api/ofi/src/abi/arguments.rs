@@ -4,14 +4,47 @@
 //! libfabric's manual: it is null, or valid for the length that came with it, for as long as the
 //! call or the operation lasts. That lets the entry points be safe code.
 
+#![allow(unsafe_code)]
+
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
-use tagwire_core::memory::Span;
+use tagwire::raw::Span;
 
-use super::{FI_EINVAL, FI_ENOMEM};
-use crate::error::{Errno, Result};
+use super::constants::{FI_EINVAL, FI_ENOMEM};
+use super::error::{Errno, Result};
+
+/// A local memory descriptor, which we never need.
+pub type Desc = usize;
+
+/// A peer, as an address vector numbers it.
+pub type FiAddr = u64;
+
+/// `FI_VERSION`.
+pub const fn version(major: u32, minor: u32) -> u32 {
+    major << 16 | minor
+}
+
+/// What the application passes with a call, and gets back with its completion.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Context(usize);
+
+impl Context {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0 as u64
+    }
+
+    /// The structure that a flag of the call says it points to.
+    #[inline(always)]
+    pub fn pointee<T>(self) -> Array<T> {
+        Array(ptr::with_exposed_provenance_mut(self.0))
+    }
+}
 
 /// `count` items, where `count` is another argument.
 #[repr(transparent)]
@@ -30,6 +63,10 @@ impl<T> Array<T> {
 
     pub fn is_null(self) -> bool {
         self.0.is_null()
+    }
+
+    pub fn address(self) -> usize {
+        self.0.expose_provenance()
     }
 
     /// The items of an input.
@@ -52,6 +89,15 @@ impl<T> Array<T> {
         }
     }
 
+    /// Stores the first `len` bytes of an item, for an application that knows no more of it.
+    pub fn set_start(self, len: usize, item: &T) {
+        if !self.is_null() {
+            let (from, len) = (ptr::from_ref(item).cast::<u8>(), len.min(size_of::<T>()));
+            // SAFETY: the promise of this module, and `item` is at least that long.
+            unsafe { from.copy_to_nonoverlapping(self.0.cast(), len) };
+        }
+    }
+
     /// The same memory, as what another argument says that it holds.
     #[inline]
     pub fn cast<U>(self) -> Array<U> {
@@ -59,6 +105,7 @@ impl<T> Array<T> {
     }
 
     /// The first item.
+    #[inline]
     pub fn read(self) -> Result<T>
     where
         T: Copy,
@@ -82,12 +129,6 @@ impl<T> Array<T> {
 pub type Buffer = Array<u8>;
 
 impl Buffer {
-    /// # Safety
-    /// The promise of this module holds for it.
-    pub unsafe fn new(start: *mut u8) -> Self {
-        Self(start)
-    }
-
     /// A copy on C's heap, for libfabric to free.
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         // SAFETY: `malloc` has no requirements.
@@ -134,6 +175,10 @@ impl Text {
         Buffer::copy_of(text.to_bytes_with_nul()).map(Buffer::as_text)
     }
 
+    pub(super) fn bytes(self) -> Buffer {
+        Array(self.0.cast_mut().cast())
+    }
+
     pub fn c_str(&self) -> Option<&CStr> {
         // SAFETY: the promise of this module.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })
@@ -150,6 +195,27 @@ impl Text {
 pub struct Part<T>(*mut T);
 
 impl<T: Copy> Part<T> {
+    /// libfabric copies these structures by its own sizes, which grow with its version. The
+    /// longest so far has 232 bytes.
+    const ROOM: usize = 1024;
+
+    /// A structure of zeros on C's heap, for libfabric to free.
+    ///
+    /// # Safety
+    /// All zeros are a valid `T`.
+    pub(super) unsafe fn zeroed() -> Result<Self> {
+        const { assert!(size_of::<T>() <= Self::ROOM) };
+        // SAFETY: `calloc` has no requirements.
+        let start = unsafe { libc::calloc(1, Self::ROOM) };
+        (!start.is_null())
+            .then_some(Self(start.cast()))
+            .ok_or(Errno(FI_ENOMEM))
+    }
+
+    pub(super) fn bytes(self) -> Buffer {
+        Array(self.0.cast())
+    }
+
     pub fn get(&self) -> Option<&T> {
         // SAFETY: the promise of this module.
         unsafe { self.0.as_ref() }

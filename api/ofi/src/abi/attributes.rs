@@ -1,6 +1,11 @@
 //! What `fi_getinfo` describes, and what objects are opened with.
 
-use super::*;
+use std::ffi::{c_char, c_int, c_void};
+
+use super::arguments::*;
+use super::declare::structures;
+use super::handle::*;
+use super::transfers::IoVec;
 
 structures! {
     Info <= fi_info {
@@ -163,7 +168,7 @@ structures! {
         context: [usize; 4],
         name: *const c_char,
         getinfo: extern "C" fn(
-            u32, Text, Text, u64, Option<&Info>, Option<&mut *mut Info>,
+            u32, Text, Text, u64, Option<&Info>, Option<&mut Part<Info>>,
         ) -> c_int,
         fabric: extern "C" fn(Option<&FabricAttr>, Out, Context) -> c_int,
         cleanup: extern "C" fn(),

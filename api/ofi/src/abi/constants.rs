@@ -1,6 +1,11 @@
 //! Flags, enumerations and error numbers.
 
-use super::c_int;
+use std::ffi::c_int;
+
+use super::declare::constants;
+
+/// Either kind of IP socket address. The headers of libfabric 1.17 lack it.
+pub const FI_SOCKADDR_IP: u32 = 17;
 
 constants! {
     // Capabilities.
@@ -37,6 +42,7 @@ constants! {
         FI_INJECT_COMPLETE = 1 << 26,
         FI_TRANSMIT_COMPLETE = 1 << 27,
         FI_DELIVERY_COMPLETE = 1 << 28,
+        FI_MATCH_COMPLETE = 1 << 31,
         FI_DISCARD = 1 << 58,
         FI_CLAIM = 1 << 59,
     }
@@ -56,8 +62,12 @@ constants! {
     u64 {
         FI_ORDER_RAR = 1 << 0,
         FI_ORDER_RAW = 1 << 1,
+        FI_ORDER_RAS = 1 << 2,
         FI_ORDER_WAR = 1 << 3,
         FI_ORDER_WAW = 1 << 4,
+        FI_ORDER_WAS = 1 << 5,
+        FI_ORDER_SAR = 1 << 6,
+        FI_ORDER_SAW = 1 << 7,
         FI_ORDER_SAS = 1 << 8,
         FI_ORDER_RMA_RAR = 1 << 32,
         FI_ORDER_RMA_RAW = 1 << 33,
@@ -80,6 +90,10 @@ constants! {
         FI_SOCKADDR_IN = 2,
         FI_SOCKADDR_IN6 = 3,
         FI_ADDR_STR = 9,
+    }
+    // Protocols.
+    u32 {
+        FI_PROV_SPECIFIC = 1 << 31,
     }
     // Classes of objects.
     usize {
@@ -112,7 +126,6 @@ constants! {
         FI_PROGRESS_AUTO = 1,
         FI_PROGRESS_MANUAL = 2,
         FI_THREAD_SAFE = 1,
-        FI_THREAD_DOMAIN = 3,
         FI_RM_ENABLED = 2,
     }
     // Queues, counters and waiting.
@@ -137,9 +150,26 @@ constants! {
         FI_ALIAS = 4,
         FI_GETWAIT = 5,
         FI_ENABLE = 6,
+        FI_QUEUE_WORK = 11,
+        FI_CANCEL_WORK = 12,
+        FI_FLUSH_WORK = 13,
         FI_GETWAITOBJ = 16,
         FI_OPT_ENDPOINT = 0,
         FI_OPT_MIN_MULTI_RECV = 0,
+    }
+    // Kinds of deferred work.
+    c_int {
+        FI_OP_RECV = 0,
+        FI_OP_SEND = 1,
+        FI_OP_TRECV = 2,
+        FI_OP_TSEND = 3,
+        FI_OP_READ = 4,
+        FI_OP_WRITE = 5,
+        FI_OP_ATOMIC = 6,
+        FI_OP_FETCH_ATOMIC = 7,
+        FI_OP_COMPARE_ATOMIC = 8,
+        FI_OP_CNTR_SET = 9,
+        FI_OP_CNTR_ADD = 10,
     }
     // Logging and settings.
     c_int {
@@ -151,6 +181,7 @@ constants! {
     }
     // Errors.
     c_int {
+        FI_ENOENT = libc::ENOENT,
         FI_EIO = libc::EIO,
         FI_EAGAIN = libc::EAGAIN,
         FI_ENOMEM = libc::ENOMEM,

@@ -1,15 +1,8 @@
 use tagwire::{Datatype, Operation};
 use tagwire_tests::c_header::HeaderCheck;
 
-use super::{attributes, constants, objects, transfers};
-
-/// A structure as we declare it. A field is its name, offset and size.
-pub struct Layout {
-    pub name: &'static str,
-    pub size: usize,
-    pub extensible: bool,
-    pub fields: &'static [(&'static str, usize, usize)],
-}
+use super::declare::Layout;
+use super::{attributes, constants, handle, objects, transfers};
 
 const HEADERS: &[&str] = &[
     "rdma/fabric.h",
@@ -42,9 +35,14 @@ fn compare_with(include: &str) {
     for (name, operation) in OPERATIONS.split_whitespace().zip(Operation::ALL) {
         check.value(&format!("FI_{name}"), operation as i128);
     }
-    for layout in [attributes::LAYOUTS, objects::LAYOUTS, transfers::LAYOUTS]
-        .into_iter()
-        .flatten()
+    for layout in [
+        attributes::LAYOUTS,
+        handle::LAYOUTS,
+        objects::LAYOUTS,
+        transfers::LAYOUTS,
+    ]
+    .into_iter()
+    .flatten()
     {
         let Layout {
             name,

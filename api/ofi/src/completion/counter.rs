@@ -1,31 +1,43 @@
-//! Counters. Reading one makes progress on every endpoint of its domain, since a region that it is
-//! bound to may be reached through any of them.
+//! Counters.
 
-use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::wait::{Idleness, Source, Wait};
-use super::{Alarm, WaitSet};
+use tagwire::raw::host::Idleness;
+use tagwire::raw::memory::try_arc;
+
+use super::wait::{Blocking, Condition, Interest, Source, WaitObject, WaitSet};
 use crate::abi::*;
 use crate::domain::Domain;
-use crate::error::{Errno, Result, only, refuse, required, status};
-use crate::object::Class;
+use crate::object::{Control, fid};
+use crate::port::set::PortSet;
+use crate::port::state::SharedPort;
+
+/// A read drives the counter's own endpoints. One in this many that find no work drives the whole
+/// domain, in case no thread looks after the others.
+const READS_PER_TURN: u32 = 256;
 
 #[repr(C)]
 pub struct Counter {
-    head: FidCntr,
+    head: FidCntr<Self>,
     pub counts: tagwire::Counter,
-    /// The value and the errors when a set last reported them.
-    reported: Cell<(u64, u64)>,
+    /// The ports of the endpoints that it is bound to.
+    pub ports: PortSet,
+    /// Whether any port of the domain may change it or wait for it.
+    domain_wide: AtomicBool,
+    /// The value and the errors when the application last heard of them in any way.
+    reported: [AtomicU64; 2],
+    /// The errors that the application has read, or that a wait has ended for.
+    seen_errors: AtomicU64,
+    idle_reads: AtomicU32,
     idleness: Idleness,
-    wait: Wait,
+    pub wait: Arc<WaitObject>,
     pub domain: Arc<Domain>,
 }
 
-// SAFETY: `head` comes first.
-unsafe impl Class for Counter {
-    const CLASSES: &[usize] = &[FI_CLASS_CNTR];
+class!(Counter: FI_CLASS_CNTR);
 
+impl Control for Counter {
     fn control(this: Handle<Self>, command: c_int, argument: Buffer) -> Result {
         this.wait.control(command, argument)
     }
@@ -36,21 +48,22 @@ impl Source for Counter {
         self.head.fid.context
     }
 
-    fn wait(&self) -> &Wait {
+    fn wait_object(&self) -> &WaitObject {
         &self.wait
     }
 
-    fn poll(&self) -> Result<bool> {
-        let _visit = self.domain.gate.enter();
-        self.domain.ports.progress();
-        Ok(self.reported.replace(self.now()) != self.now())
+    fn has_own_news(&self) -> bool {
+        self.now() != self.reported()
     }
 
-    fn arm(&self, alarm: &Arc<Alarm>) -> Result<bool> {
-        let changed = || self.reported.get() != self.now();
-        self.domain
-            .ports
-            .arm(self.domain.gate.enter(), alarm, changed)
+    fn poll(&self) -> bool {
+        self.progress();
+        self.reported() != self.report()
+    }
+
+    fn add_interest(&self, interest: &mut Interest) {
+        let changes = Condition::Leaves(self.counts.clone(), self.reported());
+        interest.add(self.watched_ports(), changes);
     }
 }
 
@@ -69,50 +82,96 @@ impl Counter {
             }
             let new = Self {
                 head: FidCntr {
-                    fid: Self::fid(context),
+                    fid: fid::<Self>(context),
                     ops: &CALLS,
                 },
                 counts: tagwire::Counter::new()?,
-                reported: Cell::default(),
+                ports: PortSet::default(),
+                domain_wide: AtomicBool::new(false),
+                reported: Default::default(),
+                seen_errors: AtomicU64::new(0),
+                idle_reads: AtomicU32::new(0),
                 idleness: Idleness::default(),
-                wait: Wait::new(attr.wait_obj, Some(attr.wait_set))?,
+                wait: try_arc(WaitObject::new(attr.wait_obj, Some(attr.wait_set))?)?,
                 domain: domain.share(),
             };
-            out.give_after(new, WaitSet::enrol)
+            out.give_after(new, WaitSet::enroll)
         })
+    }
+
+    /// The counts, for a region or a trigger, which any endpoint of the domain may serve.
+    pub fn counts_for_domain(&self) -> &tagwire::Counter {
+        if !self.domain_wide.swap(true, Relaxed) {
+            self.wait.wake();
+        }
+        &self.counts
+    }
+
+    fn watched_ports(&self) -> Vec<SharedPort> {
+        let own = self.ports.snapshot();
+        if own.is_empty() || self.domain_wide.load(Relaxed) {
+            return self.domain.ports.snapshot();
+        }
+        own
+    }
+
+    /// Returns whether there was anything to do.
+    fn progress(&self) -> bool {
+        let idle_reads = self.idle_reads.load(Relaxed).wrapping_add(1);
+        let drives_all =
+            self.domain_wide.load(Relaxed) || idle_reads.is_multiple_of(READS_PER_TURN);
+        let own = if drives_all {
+            None
+        } else {
+            self.ports.progress()
+        };
+        let worked = own.or_else(|| self.domain.ports.progress()) == Some(true);
+        self.idle_reads
+            .store(if worked { 0 } else { idle_reads }, Relaxed);
+        worked | self.domain.counter_updates.run()
     }
 
     fn now(&self) -> (u64, u64) {
         (self.counts.value(), self.counts.errors())
     }
 
-    /// Makes progress, and returns the value and the errors.
+    fn reported(&self) -> (u64, u64) {
+        (
+            self.reported[0].load(Relaxed),
+            self.reported[1].load(Relaxed),
+        )
+    }
+
+    /// The value and the errors, which are then no longer news.
+    fn report(&self) -> (u64, u64) {
+        let (value, errors) = self.now();
+        self.reported[0].store(value, Relaxed);
+        self.reported[1].store(errors, Relaxed);
+        (value, errors)
+    }
+
     fn read(&self) -> (u64, u64) {
         status(|| {
-            let visit = self.domain.gate.enter();
-            let worked = self.domain.ports.progress();
-            self.reported.set(self.now());
-            drop(visit);
-            self.idleness.note(worked);
+            self.idleness.note(self.progress());
             Ok(())
         });
-        self.now()
+        self.report()
     }
 
     /// Changes the counts, and starts whatever that triggers.
     fn change(&self, change: fn(&tagwire::Counter, u64), by: u64) -> c_int {
         status(|| {
-            let _visit = self.domain.gate.enter();
             change(&self.counts, by);
-            self.domain.ports.progress();
-            self.wait.ring();
+            self.domain.counter_updates.run();
+            self.progress();
+            self.wait.wake();
             Ok(())
         })
     }
 }
 
-static CALLS: CntrOps = CntrOps {
-    size: size_of::<CntrOps>(),
+static CALLS: CntrOps<Counter> = CntrOps {
+    size: size_of::<CntrOps<Counter>>(),
     read,
     readerr,
     add,
@@ -127,7 +186,9 @@ extern "C" fn read(this: Handle<Counter>) -> u64 {
 }
 
 extern "C" fn readerr(this: Handle<Counter>) -> u64 {
-    this.read().1
+    let errors = this.read().1;
+    this.seen_errors.store(errors, Relaxed);
+    errors
 }
 
 extern "C" fn add(this: Handle<Counter>, value: u64) -> c_int {
@@ -143,18 +204,40 @@ extern "C" fn adderr(this: Handle<Counter>, value: u64) -> c_int {
 }
 
 extern "C" fn seterr(this: Handle<Counter>, value: u64) -> c_int {
+    this.seen_errors.store(value, Relaxed);
     this.change(tagwire::Counter::set_errors, value)
 }
 
+/// An error from before the call ends it too, unless the application has seen that error.
+/// Otherwise it would wait for an operation that has failed already.
 extern "C" fn wait(this: Handle<Counter>, threshold: u64, timeout: c_int) -> c_int {
-    status(|| {
-        let (gate, ports, errors) = (&this.domain.gate, &this.domain.ports, this.counts.errors());
-        let ends = |now: (u64, u64)| now.0 >= threshold || now.1 != errors;
-        let arm = |alarm: &_| ports.arm(gate.enter(), alarm, || ends(this.now()));
-        match this.wait.until(timeout, || Ok(ends(this.read())), arm)? {
-            false => Err(Errno(FI_ETIMEDOUT)),
-            true if this.counts.value() < threshold => Err(Errno(FI_EAVAIL)),
-            true => Ok(()),
+    let seen = this.seen_errors.load(Relaxed);
+    let attempt = || {
+        this.progress();
+        let (value, errors) = this.report();
+        if value >= threshold {
+            return Some(Ok(()));
         }
+        (errors != seen).then(|| {
+            this.seen_errors.store(errors, Relaxed);
+            Err(Errno(FI_EAVAIL))
+        })
+    };
+    let watch = |interest: &mut Interest| {
+        let counts = this.counts.clone();
+        interest.add(
+            this.watched_ports(),
+            Condition::Reaches {
+                counts,
+                threshold,
+                errors: seen,
+            },
+        );
+    };
+    status(|| {
+        let ended = this
+            .wait
+            .block(Blocking::wait(timeout).within(&this.domain), attempt, watch);
+        ended.unwrap_or(Err(Errno(FI_ETIMEDOUT)))
     })
 }

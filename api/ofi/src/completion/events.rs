@@ -3,28 +3,25 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use tagwire_core::memory::try_vec;
+use tagwire::raw::memory::try_vec;
 
-use super::wait::{Source, Wait};
-use super::{Alarm, WaitSet};
+use super::wait::{Blocking, Interest, Source, WaitObject, WaitSet, is_final};
 use crate::abi::*;
-use crate::error::{Errno, Result, counted, only, refuse, required, status};
-use crate::fabric::Fabric;
-use crate::gate::lock;
-use crate::object::Class;
+use crate::domain::Fabric;
+use crate::locks::lock;
+use crate::object::{Control, fid};
 
 #[repr(C)]
 pub struct EventQueue {
-    head: FidEq,
-    wait: Wait,
+    head: FidEq<Self>,
+    wait: WaitObject,
     events: Mutex<VecDeque<(u32, Vec<u8>)>>,
     _fabric: Arc<Fabric>,
 }
 
-// SAFETY: `head` comes first.
-unsafe impl Class for EventQueue {
-    const CLASSES: &[usize] = &[FI_CLASS_EQ];
+class!(EventQueue: FI_CLASS_EQ);
 
+impl Control for EventQueue {
     fn control(this: Handle<Self>, command: c_int, argument: Buffer) -> Result {
         this.wait.control(command, argument)
     }
@@ -35,17 +32,15 @@ impl Source for EventQueue {
         self.head.fid.context
     }
 
-    fn wait(&self) -> &Wait {
+    fn wait_object(&self) -> &WaitObject {
         &self.wait
     }
 
-    fn poll(&self) -> Result<bool> {
-        Ok(!lock(&self.events).is_empty())
+    fn has_own_news(&self) -> bool {
+        !lock(&self.events).is_empty()
     }
 
-    fn arm(&self, _: &Arc<Alarm>) -> Result<bool> {
-        Ok(!self.poll()?)
-    }
+    fn add_interest(&self, _: &mut Interest) {}
 }
 
 impl EventQueue {
@@ -60,20 +55,34 @@ impl EventQueue {
             only(attr.flags, FI_WRITE | FI_AFFINITY)?;
             let new = Self {
                 head: FidEq {
-                    fid: Self::fid(context),
+                    fid: fid::<Self>(context),
                     ops: &CALLS,
                 },
-                wait: Wait::new(attr.wait_obj, Some(attr.wait_set))?,
+                wait: WaitObject::new(attr.wait_obj, Some(attr.wait_set))?,
                 events: Mutex::default(),
                 _fabric: fabric.share(),
             };
-            out.give_after(new, WaitSet::enrol)
+            out.give_after(new, WaitSet::enroll)
         })
+    }
+
+    fn read(&self, kind: Array<u32>, into: Buffer, room: usize, flags: u64) -> Result<usize> {
+        let mut events = lock(&self.events);
+        let (event, bytes) = events.front().ok_or(Errno(FI_EAGAIN))?;
+        if bytes.len() > room {
+            return Err(refuse!(FI_ETOOSMALL, "the event has {} bytes", bytes.len()));
+        }
+        kind.set(0, *event);
+        let len = into.store(room, bytes);
+        if flags & FI_PEEK == 0 {
+            events.pop_front();
+        }
+        Ok(len)
     }
 }
 
-static CALLS: EqOps = EqOps {
-    size: size_of::<EqOps>(),
+static CALLS: EqOps<EventQueue> = EqOps {
+    size: size_of::<EqOps<EventQueue>>(),
     read,
     readerr,
     write,
@@ -83,42 +92,27 @@ static CALLS: EqOps = EqOps {
 
 extern "C" fn read(
     this: Handle<EventQueue>,
-    kind: Option<&mut u32>,
+    kind: Array<u32>,
     into: Buffer,
     room: usize,
     flags: u64,
 ) -> isize {
-    counted(|| {
-        let mut events = lock(&this.events);
-        let (event, bytes) = events.front().ok_or(Errno(FI_EAGAIN))?;
-        if bytes.len() > room {
-            return Err(refuse!(FI_ETOOSMALL, "the event has {} bytes", bytes.len()));
-        }
-        *required(kind)? = *event;
-        let len = into.store(room, bytes);
-        if flags & FI_PEEK == 0 {
-            events.pop_front();
-        }
-        Ok(len)
-    })
+    counted(|| this.read(kind, into, room, flags))
 }
 
 extern "C" fn sread(
     this: Handle<EventQueue>,
-    kind: Option<&mut u32>,
+    kind: Array<u32>,
     into: Buffer,
     room: usize,
     timeout: c_int,
     flags: u64,
 ) -> isize {
-    match status(|| {
-        this.wait
-            .until(timeout, || this.poll(), |alarm| this.arm(alarm))
-            .map(drop)
-    }) {
-        0 => read(this, kind, into, room, flags),
-        failure => failure as isize,
-    }
+    counted(|| {
+        let attempt = || Some(this.read(kind, into, room, flags)).filter(is_final);
+        let read = this.wait.block(Blocking::read(timeout), attempt, |_| {});
+        read.unwrap_or(Err(Errno(FI_EAGAIN)))
+    })
 }
 
 extern "C" fn readerr(_: Handle<EventQueue>, _: Buffer, _: u64) -> isize {
@@ -138,7 +132,7 @@ extern "C" fn write(
         let mut events = lock(&this.events);
         events.try_reserve(1)?;
         events.push_back((kind, copy));
-        this.wait.ring();
+        this.wait.wake();
         Ok(len)
     })
 }

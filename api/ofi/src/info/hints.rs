@@ -2,9 +2,6 @@
 
 use super::limits::*;
 use crate::abi::*;
-use crate::error::{Result, refuse};
-use crate::name::Format;
-use crate::provider::NAME;
 
 /// Refuses hints in which any of these fields is above our offer.
 macro_rules! at_most {
@@ -37,7 +34,6 @@ fn named_as_ours(field: &str, name: Text) -> Result {
 }
 
 pub fn fit(info: &mut Info, hints: &Info) -> Result {
-    info.addr_format = Format::from_code(hints.addr_format)?.code();
     let asked = among("caps", hints.caps, CAPS)?;
     let transmit = hints.tx_attr.get().map_or(0, |tx| tx.caps);
     let receive = hints.rx_attr.get().map_or(0, |rx| rx.caps);
@@ -49,14 +45,22 @@ pub fn fit(info: &mut Info, hints: &Info) -> Result {
     let (tx, rx) = (info.tx_attr.get_mut()?, info.rx_attr.get_mut()?);
     (tx.caps, rx.caps) = (info.caps & TRANSMIT_CAPS, info.caps & RECEIVE_CAPS);
     if let Some(asked) = hints.tx_attr.get() {
-        among("tx_attr->msg_order", asked.msg_order, ORDERS)?;
+        tx.msg_order |= among(
+            "tx_attr->msg_order",
+            asked.msg_order,
+            ORDERS | COSTLY_ORDERS,
+        )?;
         among("tx_attr->comp_order", asked.comp_order, 0)?;
         at_most!(asked, tx: inject_size, iov_limit, rma_iov_limit);
         tx.op_flags = among("tx_attr->op_flags", asked.op_flags, TRANSMIT_FLAGS)?;
         tx.size = tx.size.max(asked.size);
     }
     if let Some(asked) = hints.rx_attr.get() {
-        among("rx_attr->msg_order", asked.msg_order, ORDERS)?;
+        rx.msg_order |= among(
+            "rx_attr->msg_order",
+            asked.msg_order,
+            ORDERS | COSTLY_ORDERS,
+        )?;
         among("rx_attr->comp_order", asked.comp_order, 0)?;
         at_most!(asked, rx: iov_limit);
         rx.op_flags = among("rx_attr->op_flags", asked.op_flags, RECEIVE_FLAGS)?;
@@ -99,8 +103,14 @@ fn fit_endpoint(ep: &mut EpAttr, asked: &EpAttr) -> Result {
             "hints refused: the endpoint type is not FI_EP_RDM"
         ));
     }
-    at_most!(asked, ep: protocol, protocol_version, max_msg_size, auth_key_size);
-    at_most!(asked, ep: max_order_raw_size, max_order_war_size, max_order_waw_size);
+    if ![0, PROTOCOL].contains(&asked.protocol) {
+        let protocol = asked.protocol;
+        return Err(refuse!(
+            FI_ENODATA,
+            "hints refused: protocol {protocol:#x} is not ours"
+        ));
+    }
+    at_most!(asked, ep: protocol_version, max_msg_size, auth_key_size);
     for (count, asked) in [
         (&mut ep.tx_ctx_cnt, asked.tx_ctx_cnt),
         (&mut ep.rx_ctx_cnt, asked.rx_ctx_cnt),
@@ -136,6 +146,10 @@ fn fit_domain(domain: &mut DomainAttr, asked: &DomainAttr) -> Result {
         if asked != 0 {
             *ours = asked;
         }
+    }
+    // A connection is accepted by the same progress that moves data.
+    if asked.control_progress == 0 {
+        domain.control_progress = domain.data_progress;
     }
     // The two old modes are demands. The newer bits are concessions, of which we need none.
     if [FI_MR_BASIC, FI_MR_SCALABLE].contains(&asked.mr_mode) {

@@ -1,6 +1,12 @@
 //! The capabilities and sizes that we offer.
 
+use std::ffi::CStr;
+
 use crate::abi::*;
+
+/// The name of the provider, its fabric and its domain.
+pub const NAME: &CStr = c"tagwire";
+pub const PROTOCOL: u32 = FI_PROV_SPECIFIC | u32::from_be_bytes(*b"\0tgw");
 
 const KINDS: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 pub const MESSAGE_DIRECTIONS: u64 = FI_SEND | FI_RECV;
@@ -18,10 +24,13 @@ pub const PRIMARY_CAPS: u64 = KINDS;
 
 const COMPLETION_LEVELS: u64 = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 const COMMON_FLAGS: u64 = FI_COMPLETION | FI_MORE | FI_TRIGGER | COMPLETION_LEVELS;
-pub const TRANSMIT_FLAGS: u64 = COMMON_FLAGS | FI_INJECT | FI_FENCE | FI_REMOTE_CQ_DATA;
+pub const TRANSMIT_FLAGS: u64 =
+    COMMON_FLAGS | FI_MATCH_COMPLETE | FI_INJECT | FI_FENCE | FI_REMOTE_CQ_DATA;
 pub const RECEIVE_FLAGS: u64 = COMMON_FLAGS | FI_MULTI_RECV;
 
-pub const ORDERS: u64 = FI_ORDER_SAS
+/// These make a send wait for earlier reads and writes, so they hold only where asked for.
+pub const COSTLY_ORDERS: u64 = FI_ORDER_SAR | FI_ORDER_SAW;
+pub const ORDERS: u64 = (FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS)
     | (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
     | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
     | (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);
@@ -30,7 +39,7 @@ pub const ORDERS: u64 = FI_ORDER_SAS
 pub const ONE_BIT_FIELDS: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 
 pub const MESSAGE_SIZE: usize = isize::MAX as usize;
-pub const INJECT_SIZE: usize = tagwire_core::device::MAX_INJECT;
+pub const INJECT_SIZE: usize = tagwire::raw::MAX_INJECT;
 pub const IOV_LIMIT: usize = 16;
 /// Queues grow as needed. Applications size their own arrays by this, so it stays modest unless
 /// they ask for more.

@@ -1,14 +1,15 @@
 //! The calls of `fi_msg(3)`.
 
-use super::receive::Receive;
-use super::send::Send;
-use super::{data_of, many};
+use super::call::Call;
+use super::entry_points::entry_points;
+use super::receive::{self, Receive};
+use super::send::{self, Send};
 use crate::abi::*;
-use crate::endpoint::Endpoint;
-use crate::error::{posted, required};
+use crate::endpoint::state::Endpoint;
+use crate::lent::Lent;
 
-pub static CALLS: MsgOps = MsgOps {
-    size: size_of::<MsgOps>(),
+pub static CALLS: MsgOps<Endpoint> = MsgOps {
+    size: size_of::<MsgOps<Endpoint>>(),
     recv,
     recvv,
     recvmsg,
@@ -20,145 +21,57 @@ pub static CALLS: MsgOps = MsgOps {
     injectdata,
 };
 
-extern "C" fn recv(
-    this: Handle<Endpoint>,
-    into: Buffer,
-    len: usize,
-    _: Desc,
-    from: FiAddr,
-    context: Context,
-) -> isize {
-    let receive = Receive {
-        from,
-        tag: None,
-        context,
-    };
-    posted(|| receive.plain(&this, into.span(len)))
-}
+entry_points! {
+    fn recv(this, into: Buffer, len: usize, _desc: Desc, from: FiAddr, context: Context) {
+        Receive::untagged(from).try_post(&this, into, len, context)
+    } else {
+        Receive::untagged(from).post(Call::new(&this, context), Lent::new(into, len))
+    }
 
-extern "C" fn recvv(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    from: FiAddr,
-    context: Context,
-) -> isize {
-    let receive = Receive {
-        from,
-        tag: None,
-        context,
-    };
-    posted(|| receive.general(&this, pieces, count, None))
-}
+    fn recvv(
+        this, pieces: Array<IoVec>, _desc: Desc, count: usize, from: FiAddr, context: Context,
+    ) {
+        let into = Lent::vectored(pieces, count)?;
+        Receive::untagged(from).post(Call::new(&this, context), into)
+    }
 
-extern "C" fn recvmsg(this: Handle<Endpoint>, message: Option<&Msg>, flags: u64) -> isize {
-    posted(|| {
-        let Msg {
-            msg_iov,
-            iov_count,
-            addr: from,
-            context,
-            ..
-        } = *required(message)?;
-        let receive = Receive {
-            from,
-            tag: None,
-            context,
-        };
-        receive.general(&this, msg_iov, iov_count, Some(flags))
-    })
-}
+    fn recvmsg(this, message: Option<&Msg>, flags: u64) {
+        let message = *required(message)?;
+        receive::message(Call::with_flags(&this, message.context, flags), message.into())
+    }
 
-extern "C" fn send(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    to: FiAddr,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: None,
-        data: None,
-    };
-    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
-}
+    fn send(this, bytes: Buffer, len: usize, _desc: Desc, to: FiAddr, context: Context) {
+        Send::untagged(to).try_post(&this, bytes, len, context)
+    } else {
+        Send::untagged(to).post(Call::new(&this, context), Lent::new(bytes, len))
+    }
 
-extern "C" fn senddata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    data: u64,
-    to: FiAddr,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: None,
-        data: Some(data),
-    };
-    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
-}
+    fn senddata(
+        this, bytes: Buffer, len: usize, _desc: Desc, data: u64, to: FiAddr, context: Context,
+    ) {
+        Send::untagged(to).with_data(data).try_post(&this, bytes, len, context)
+    } else {
+        Send::untagged(to).with_data(data).post(Call::new(&this, context), Lent::new(bytes, len))
+    }
 
-extern "C" fn sendv(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    to: FiAddr,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: None,
-        data: None,
-    };
-    posted(|| send.post(&this, many(pieces, count)?, this.transmit.usual(), context))
-}
+    fn sendv(this, pieces: Array<IoVec>, _desc: Desc, count: usize, to: FiAddr, context: Context) {
+        Send::untagged(to).post(Call::new(&this, context), Lent::vectored(pieces, count)?)
+    }
 
-extern "C" fn sendmsg(this: Handle<Endpoint>, message: Option<&Msg>, flags: u64) -> isize {
-    posted(|| {
-        let Msg {
-            msg_iov,
-            iov_count,
-            addr: to,
-            context,
-            data,
-            ..
-        } = *required(message)?;
-        let manner = this.transmitting(flags)?;
-        let send = Send {
-            to,
-            tag: None,
-            data: data_of(data, manner),
-        };
-        send.post(&this, many(msg_iov, iov_count)?, manner, context)
-    })
-}
+    fn sendmsg(this, message: Option<&Msg>, flags: u64) {
+        let message = *required(message)?;
+        send::message(Call::with_flags(&this, message.context, flags), message.into())
+    }
 
-extern "C" fn inject(this: Handle<Endpoint>, bytes: Buffer, len: usize, to: FiAddr) -> isize {
-    let send = Send {
-        to,
-        tag: None,
-        data: None,
-    };
-    posted(|| send.inject(&this, bytes, len))
-}
+    fn inject(this, bytes: Buffer, len: usize, to: FiAddr) {
+        Send::untagged(to).try_inject(&this, bytes, len)
+    } else {
+        Send::untagged(to).inject(&this, bytes, len)
+    }
 
-extern "C" fn injectdata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    data: u64,
-    to: FiAddr,
-) -> isize {
-    let send = Send {
-        to,
-        tag: None,
-        data: Some(data),
-    };
-    posted(|| send.inject(&this, bytes, len))
+    fn injectdata(this, bytes: Buffer, len: usize, data: u64, to: FiAddr) {
+        Send::untagged(to).with_data(data).try_inject(&this, bytes, len)
+    } else {
+        Send::untagged(to).with_data(data).inject(&this, bytes, len)
+    }
 }

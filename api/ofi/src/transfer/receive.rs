@@ -1,197 +1,224 @@
 //! Receiving, peeking and claiming, tagged or not.
 
-use tagwire::raw::{Buffers, ClaimId};
-use tagwire::{Filter, Peer};
-use tagwire_core::memory::Span;
+use tagwire::raw::ClaimId;
+use tagwire::{Filter, Peer, Status};
 
-use super::many;
+use super::call::{Call, Message, Mode, kind_of};
 use crate::abi::*;
-use crate::completion::Entry;
-use crate::endpoint::{Endpoint, Manner};
-use crate::error::{Result, only, refuse};
+use crate::endpoint::posting::{Posting, engine_flags};
+use crate::endpoint::state::Endpoint;
 use crate::info::limits::RECEIVE_FLAGS;
-use crate::port::Port;
+use crate::lent::Lent;
+use crate::port::entry::Cause;
+use crate::port::state::Port;
+
+const INSPECTING: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 /// A receive but for its buffer.
 #[derive(Clone, Copy)]
 pub struct Receive {
-    pub from: FiAddr,
+    from: FiAddr,
     /// The tag, and the bits of it to ignore.
-    pub tag: Option<(u64, u64)>,
-    pub context: Context,
+    tag: Option<(u64, u64)>,
 }
 
 impl Receive {
     #[inline(always)]
-    fn filter(self, endpoint: &Endpoint) -> Filter {
-        let filter = self.tag.map_or(Filter::untagged(), |(tag, ignore)| {
-            Filter::tagged(tag).ignoring(ignore)
-        });
-        filter.in_context(endpoint.index)
+    pub fn untagged(from: FiAddr) -> Self {
+        Self { from, tag: None }
     }
 
     #[inline(always)]
-    fn source(self, endpoint: &Endpoint, port: &mut Port) -> Result<Option<Peer>> {
-        match self.from | endpoint.undirected {
+    pub fn tagged(from: FiAddr, tag: u64, ignore: u64) -> Self {
+        Self {
+            from,
+            tag: Some((tag, ignore)),
+        }
+    }
+
+    #[inline(always)]
+    fn filter(self, posting: &Posting) -> Filter {
+        let tagged = |(tag, ignore): (u64, u64)| Filter::tagged(tag).ignoring(ignore);
+        self.tag
+            .map_or(Filter::untagged(), tagged)
+            .in_context(posting.receive_context)
+    }
+
+    #[inline(always)]
+    fn source(self, port: &mut Port, posting: &Posting) -> Result<Option<Peer>> {
+        match self.from | posting.undirected {
             FI_ADDR_UNSPEC => Ok(None),
-            address => Ok(Some(port.destination(address)?.0)),
+            address => port.peers.sender(&mut port.engine, address).map(Some),
         }
     }
 
     #[inline(always)]
     fn kind(self) -> u64 {
-        FI_RECV
-            | if self.tag.is_some() {
-                FI_TAGGED
-            } else {
-                FI_MSG
-            }
+        FI_RECV | kind_of(self.tag)
     }
 
     #[inline(always)]
-    fn label(self, endpoint: &Endpoint) -> u64 {
-        self.kind() | endpoint.source_marks
+    fn label(self, posting: &Posting) -> u16 {
+        self.kind() as u16 | posting.source_marks
     }
 
-    /// A receive into one piece, with the default flags.
+    /// The short way, for a source that was used before and an endpoint with nothing special about
+    /// it. `None` means that it takes [`post`](Self::post).
     #[inline(always)]
-    pub fn plain(self, endpoint: &Endpoint, into: Span) -> Result {
-        match endpoint.receive.usual() {
-            manner if self.tag.is_none() && manner.flags & FI_MULTI_RECV != 0 => {
-                self.post_many(endpoint, into, manner)
-            }
-            manner => self.post(endpoint, into, manner),
-        }
-    }
-
-    /// A receive with flags of its own, or else the defaults.
-    pub fn general(
+    pub fn try_post(
         self,
         endpoint: &Endpoint,
-        pieces: Array<IoVec>,
-        count: usize,
-        flags: Option<u64>,
-    ) -> Result {
-        let manner = flags.map_or(endpoint.receive.usual(), |flags| {
-            endpoint.receive.manner(flags)
-        });
-        // Some programs pass the flag that says what they expect in the completion.
-        only(
-            manner.flags,
-            RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_REMOTE_CQ_DATA,
-        )?;
-        let multi = manner.flags & FI_MULTI_RECV != 0 && (self.tag.is_none() || flags.is_some());
-        match manner.flags & (FI_PEEK | FI_CLAIM | FI_DISCARD) {
-            0 if !multi => self.post(endpoint, many(pieces, count)?, manner),
-            0 => match pieces.items(count)? {
-                [piece] => self.post_many(endpoint, piece.span(), manner),
-                _ => Err(refuse!(FI_EINVAL, "a multi-receive buffer is in one piece")),
-            },
-            FI_CLAIM => self.post_claimed(endpoint, many(pieces, count)?, manner),
-            FI_DISCARD => Err(refuse!(
-                FI_EBADFLAGS,
-                "FI_DISCARD needs FI_PEEK or FI_CLAIM"
-            )),
-            flags => endpoint.with_port(|port| {
-                let queue = endpoint.receive_queue()?;
-                queue.reserve()?;
-                queue.hold(self.inspect(endpoint, port, flags)?);
-                Ok(())
-            }),
-        }
-    }
-
-    #[inline(always)]
-    fn post(self, endpoint: &Endpoint, into: impl Into<Buffers>, manner: Manner) -> Result {
-        endpoint.submit(
-            manner,
-            self.context,
+        into: Buffer,
+        len: usize,
+        context: Context,
+    ) -> Option<Result> {
+        endpoint.enabled.get()?.with(
             #[inline(always)]
-            move |port| {
-                let (source, filter) = (self.source(endpoint, port)?, self.filter(endpoint));
-                let post = endpoint.receive.post(
-                    self.label(endpoint) & !(FI_READ | FI_WRITE),
-                    manner,
-                    self.context,
-                );
-                // SAFETY: the application leaves the buffer to us until the receive ends.
-                Ok(Some(unsafe {
-                    port.engine.recv(source, filter, into.into(), post)
-                }?))
+            move |port, posting| {
+                let side = &posting.receive;
+                if !side.is_plain || port.cancellable.is_in_use() {
+                    return None;
+                }
+                let source = match self.from | posting.undirected {
+                    FI_ADDR_UNSPEC => None,
+                    address => Some(port.peers.known(address)?),
+                };
+                let post =
+                    side.reports
+                        .message_post(self.label(posting), side.engine_defaults, context);
+                let posted =
+                    Lent::new(into, len).recv(&mut port.engine, source, self.filter(posting), post);
+                Some(posted.map(drop))
             },
         )
     }
 
-    #[cold]
-    fn post_many(self, endpoint: &Endpoint, into: Span, manner: Manner) -> Result {
-        endpoint.submit(manner, self.context, |port| {
-            let (source, filter) = (self.source(endpoint, port)?, self.filter(endpoint));
-            let (post, least) = (
-                endpoint
-                    .receive
-                    .post(self.label(endpoint), manner, self.context),
-                endpoint.min_multi_recv.get(),
-            );
-            // SAFETY: the application leaves the buffer to us until it is released.
-            Ok(Some(unsafe {
-                port.engine.recv_many(source, filter, into, least, post)
-            }?))
+    pub fn post(self, call: Call<'_>, into: Lent) -> Result {
+        call.endpoint.with_port(|port, posting| {
+            // `FI_MULTI_RECV` among an endpoint's defaults is not meant for tagged receives.
+            let takes_many = call.flags(&posting.receive) & FI_MULTI_RECV != 0
+                && !(self.tag.is_some() && matches!(call.mode, Mode::Defaults));
+            let (source, filter) = (self.source(port, posting)?, self.filter(posting));
+            call.submit(port, &posting.receive, self.label(posting), |port, post| {
+                if !takes_many {
+                    return into.recv(&mut port.engine, source, filter, post).map(Some);
+                }
+                let in_pieces = || refuse!(FI_EINVAL, "a multi-receive buffer is in one piece");
+                let (piece, least) = (into.piece().ok_or_else(in_pieces)?, posting.min_multi_recv);
+                piece
+                    .recv_many(&mut port.engine, source, filter, least, post)
+                    .map(Some)
+            })
         })
     }
 
-    fn post_claimed(self, endpoint: &Endpoint, into: Buffers, manner: Manner) -> Result {
-        endpoint.with_port(|port| {
-            let post = endpoint
-                .receive
-                .post(self.label(endpoint), manner, self.context);
-            // SAFETY: the application leaves the buffer to us until the receive ends.
-            unsafe { port.engine.recv_claimed(self.claim()?.read()?, into, post) }?;
+    #[inline(always)]
+    fn post_claimed(self, call: Call<'_>, into: Lent) -> Result {
+        let claim = claim_in(call.context)?.read()?;
+        call.endpoint.with_port(|port, posting| {
+            let side = &posting.receive;
+            let flags = engine_flags(call.flags(side) & FI_COMPLETION);
+            let post = side
+                .reports
+                .message_post(self.label(posting), flags, call.context);
+            into.recv_claimed(&mut port.engine, claim, post).map(drop)
+        })
+    }
+
+    /// Peeks, claims or discards, and leaves an entry that says what came of it.
+    #[inline(always)]
+    fn inspect(self, call: Call<'_>, flags: u64) -> Result {
+        call.endpoint.with_port(|port, posting| {
+            let feed = posting.receive.reports.feed.ok_or(Errno(FI_ENOCQ))?;
+            port.prepare_to_append(feed)?;
+            let mut fields = CqTaggedEntry {
+                op_context: call.context.bits() as usize,
+                flags: self.kind(),
+                len: 0,
+                buf: 0,
+                data: 0,
+                tag: self.tag.map_or(0, |(tag, _)| tag),
+            };
+            let (mut peer, mut missing) = (None, None);
+            if flags & FI_PEEK == 0 {
+                port.engine.discard(claim_in(call.context)?.read()?)?;
+            } else if let Some(status) = self.peek(port, posting, call.context, flags)? {
+                fields.len = status.len as usize;
+                fields.tag = status.tag.low();
+                if let Some(data) = status.data {
+                    fields.flags |= FI_REMOTE_CQ_DATA;
+                    fields.data = data;
+                }
+                peer = Some(status.source);
+            } else {
+                missing = Some(Cause::NoMessage);
+            }
+            let (entry, cause) = port.with_source(fields, peer, posting.source_marks);
+            port.feeds[feed].backlog.push(entry, cause.or(missing));
             Ok(())
         })
     }
 
-    /// Where a claim is kept between the two calls.
-    fn claim(self) -> Result<Array<ClaimId>> {
-        if self.context.is_null() {
-            return Err(refuse!(FI_EINVAL, "FI_CLAIM needs a struct fi_context"));
+    #[inline(always)]
+    fn peek(
+        self,
+        port: &mut Port,
+        posting: &Posting,
+        context: Context,
+        flags: u64,
+    ) -> Result<Option<Status>> {
+        let (source, filter) = (self.source(port, posting)?, self.filter(posting));
+        if flags == FI_PEEK {
+            return Ok(port.engine.probe(source, filter)?);
         }
-        // SAFETY: with `FI_CLAIM`, the context is a `fi_context`, which is ours to use.
-        Ok(unsafe { Buffer::new(self.context.cast()) }.cast())
-    }
-
-    /// Peeks, claims or discards, and returns the entry that says what came of it.
-    fn inspect(self, endpoint: &Endpoint, port: &mut Port, flags: u64) -> Result<Entry> {
-        let mut entry = Entry::new(CqTaggedEntry {
-            op_context: self.context,
-            flags: self.kind(),
-            len: 0,
-            buf: std::ptr::null_mut(),
-            data: 0,
-            tag: self.tag.map_or(0, |(tag, _)| tag),
-        });
-        if flags & FI_PEEK == 0 {
-            port.engine.discard(self.claim()?.read()?)?;
-            return Ok(entry);
-        }
-        let place = (flags == FI_PEEK | FI_CLAIM)
-            .then(|| self.claim())
+        let place = (flags & FI_DISCARD == 0)
+            .then(|| claim_in(context))
             .transpose()?;
-        let (source, filter) = (self.source(endpoint, port)?, self.filter(endpoint));
-        let found = if flags == FI_PEEK {
-            port.engine.probe(source, filter)?
-        } else if let Some((claim, status)) = port.engine.claim(source, filter)? {
-            match place {
-                Some(place) => place.set(0, claim),
-                None => port.engine.discard(claim)?,
-            }
-            Some(status)
-        } else {
-            None
+        let Some((claim, status)) = port.engine.claim(source, filter)? else {
+            return Ok(None);
         };
-        match found {
-            Some(status) => entry.describe(status, self.label(endpoint) as u16, port),
-            None => entry.fail(FI_ENOMSG, None),
+        match place {
+            Some(place) => place.set(0, claim),
+            None => port.engine.discard(claim)?,
         }
-        Ok(entry)
+        Ok(Some(status))
+    }
+}
+
+/// Where a claim is kept between the two calls: in the `fi_context`, which is ours to use.
+#[inline(always)]
+fn claim_in(context: Context) -> Result<Array<ClaimId>> {
+    let place = context.pointee();
+    if place.is_null() {
+        return Err(refuse!(FI_EINVAL, "FI_CLAIM needs a struct fi_context"));
+    }
+    Ok(place)
+}
+
+/// `fi_recvmsg` and `fi_trecvmsg`.
+#[inline(always)]
+pub fn message(call: Call<'_>, message: Message) -> Result {
+    // Some programs pass the flag that says what they expect in the completion.
+    only(
+        call.given_flags(),
+        RECEIVE_FLAGS | INSPECTING | FI_REMOTE_CQ_DATA,
+    )?;
+    let receive = Receive {
+        from: message.address,
+        tag: message.tag,
+    };
+    let into = || Lent::vectored(message.pieces, message.count);
+    match call.given_flags() & INSPECTING {
+        0 => receive.post(call, into()?),
+        _ if matches!(call.mode, Mode::Deferred(..)) => Err(refuse!(
+            FI_EBADFLAGS,
+            "deferred work cannot peek, claim or discard"
+        )),
+        FI_CLAIM => receive.post_claimed(call, into()?),
+        FI_DISCARD => Err(refuse!(
+            FI_EBADFLAGS,
+            "FI_DISCARD needs FI_PEEK or FI_CLAIM"
+        )),
+        flags => receive.inspect(call, flags),
     }
 }

@@ -1,14 +1,14 @@
 //! The calls of `fi_rma(3)`.
 
-use tagwire::Remote;
-use tagwire::raw::{Buffers, OpId, Post};
+use tagwire::raw::{Engine, Flags, OpId, Post};
+use tagwire::{Peer, Remote};
 
-use super::send::too_long;
-use super::{NO_CONTEXT, data_of, many, one};
+use super::call::{Call, too_long};
+use super::entry_points::entry_points;
 use crate::abi::*;
-use crate::endpoint::{Endpoint, Manner};
-use crate::error::{Result, posted, refuse, required};
+use crate::endpoint::state::Endpoint;
 use crate::info::limits::INJECT_SIZE;
+use crate::lent::Lent;
 
 /// Where a one-sided operation goes.
 #[derive(Clone, Copy)]
@@ -16,98 +16,79 @@ pub struct Access {
     pub peer: FiAddr,
     pub address: u64,
     pub key: u64,
-    pub context: Context,
 }
 
 impl Access {
-    /// Has `start` post the operation, whose completion has the flags `label`.
-    #[inline(always)]
-    pub fn submit(
-        self,
-        endpoint: &Endpoint,
-        label: u64,
-        manner: Manner,
-        start: impl FnOnce(
-            &mut tagwire::raw::Engine,
-            tagwire::Peer,
-            Remote,
-            Post,
-        ) -> tagwire::Result<Option<OpId>>,
-    ) -> Result {
-        endpoint.submit(manner, self.context, |port| {
-            let (peer, inbox) = port.destination(self.peer)?;
-            let at = Remote::new(self.key, self.address).to_context(inbox);
-            Ok(start(
-                &mut port.engine,
-                peer,
-                at,
-                endpoint.transmit.post(label, manner, self.context),
-            )?)
-        })
-    }
-
-    fn read(self, endpoint: &Endpoint, into: Buffers, manner: Manner) -> Result {
-        self.submit(
-            endpoint,
-            FI_RMA | FI_READ,
-            manner,
-            |engine, peer, at, post| {
-                // SAFETY: the application leaves the buffer to us until the read ends.
-                unsafe { engine.get(peer, at, into, post) }
-            },
-        )
-    }
-
-    fn write(
-        self,
-        endpoint: &Endpoint,
-        bytes: Buffers,
-        data: Option<u64>,
-        manner: Manner,
-    ) -> Result {
-        if manner.flags & FI_INJECT != 0 && bytes.len() > INJECT_SIZE {
-            return Err(too_long(bytes.len()));
-        }
-        self.submit(
-            endpoint,
-            FI_RMA | FI_WRITE,
-            manner,
-            |engine, peer, at, post| {
-                // SAFETY: the application keeps the bytes until the write ends, unless they are copied.
-                unsafe { engine.put(peer, at, bytes, data, post) }
-            },
-        )
-    }
-
-    /// The two ends of a call that takes flags.
-    fn of(message: &MsgRma) -> Result<(Self, Buffers)> {
-        let local = many(message.msg_iov, message.iov_count)?;
-        match *message.rma_iov.items(message.rma_iov_count)? {
-            [
-                RmaIov {
-                    addr: address,
-                    len,
-                    key,
-                },
-            ] if len >= local.len() => Ok((
-                Self {
-                    peer: message.addr,
-                    address,
-                    key,
-                    context: message.context,
-                },
-                local,
-            )),
+    /// The target of a call that takes flags. Its remote side is one segment, given as address,
+    /// length and key, and at least `needed` long.
+    pub fn of(
+        peer: FiAddr,
+        mut remote: impl Iterator<Item = (u64, usize, u64)>,
+        needed: usize,
+    ) -> Result<Self> {
+        match (remote.next(), remote.next()) {
+            (Some((address, len, key)), None) if len >= needed => Ok(Self { peer, address, key }),
             _ => Err(refuse!(
                 FI_EINVAL,
                 "the remote side is one segment, as long as the local ones"
             )),
         }
     }
+
+    /// Has `start` post the operation, whose completion has the flags `label`. It counts against
+    /// the send budget, so that a flood is held back.
+    #[inline(always)]
+    pub fn post(
+        self,
+        call: Call<'_>,
+        label: u64,
+        start: impl FnOnce(&mut Engine, Peer, Remote, Post) -> Result<Option<OpId>>,
+    ) -> Result {
+        call.transmit(label, |port, _, mut post| {
+            let (peer, context) = port.peers.destination(&mut port.engine, self.peer)?;
+            let at = Remote::new(self.key, self.address).to_context(context);
+            // What waits for a trigger must not use up the budget of what will fire it.
+            post.flags
+                .set(Flags::THROTTLE, !post.flags.contains(Flags::HELD));
+            start(&mut port.engine, peer, at, post)
+        })
+    }
+
+    fn read(self, call: Call<'_>, into: Lent) -> Result {
+        self.post(call, FI_RMA | FI_READ, |engine, peer, at, post| {
+            into.get(engine, peer, at, post)
+        })
+    }
+
+    fn write(self, call: Call<'_>, bytes: Lent, data: Option<u64>) -> Result {
+        self.post(call, FI_RMA | FI_WRITE, |engine, peer, at, post| {
+            if post.flags.contains(Flags::COPY) && bytes.len() > INJECT_SIZE {
+                return Err(too_long(bytes.len()));
+            }
+            bytes.put(engine, peer, at, data, post)
+        })
+    }
 }
 
-pub static CALLS: RmaOps = RmaOps {
-    size: size_of::<RmaOps>(),
+fn both_sides(message: &MsgRma) -> Result<(Access, Lent)> {
+    let local = Lent::vectored(message.msg_iov, message.iov_count)?;
+    let remote = message.rma_iov.items(message.rma_iov_count)?.iter();
+    let remote = remote.map(|segment| (segment.addr, segment.len, segment.key));
+    Ok((Access::of(message.addr, remote, local.len())?, local))
+}
+
+pub fn read_message(call: Call<'_>, message: &MsgRma) -> Result {
+    let (access, into) = both_sides(message)?;
+    access.read(call, into)
+}
+
+pub fn write_message(call: Call<'_>, message: &MsgRma) -> Result {
+    let (access, bytes) = both_sides(message)?;
+    access.write(call, bytes, call.data(message.data))
+}
+
+pub static CALLS: RmaOps<Endpoint> = RmaOps {
+    size: size_of::<RmaOps<Endpoint>>(),
     read,
     readv,
     readmsg,
@@ -119,148 +100,61 @@ pub static CALLS: RmaOps = RmaOps {
     injectdata,
 };
 
-extern "C" fn read(
-    this: Handle<Endpoint>,
-    into: Buffer,
-    len: usize,
-    _: Desc,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-    context: Context,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context,
-    };
-    posted(|| access.read(&this, one(into, len), this.transmit.usual()))
-}
+entry_points! {
+    fn read(
+        this, into: Buffer, len: usize, _desc: Desc, peer: FiAddr, address: u64, key: u64,
+        context: Context,
+    ) {
+        Access { peer, address, key }.read(Call::new(&this, context), Lent::new(into, len))
+    }
 
-extern "C" fn readv(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-    context: Context,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context,
-    };
-    posted(|| access.read(&this, many(pieces, count)?, this.transmit.usual()))
-}
+    fn readv(
+        this, pieces: Array<IoVec>, _desc: Desc, count: usize, peer: FiAddr, address: u64, key: u64,
+        context: Context,
+    ) {
+        let into = Lent::vectored(pieces, count)?;
+        Access { peer, address, key }.read(Call::new(&this, context), into)
+    }
 
-extern "C" fn readmsg(this: Handle<Endpoint>, message: Option<&MsgRma>, flags: u64) -> isize {
-    posted(|| {
-        let (access, into) = Access::of(required(message)?)?;
-        access.read(&this, into, this.transmitting(flags)?)
-    })
-}
+    fn readmsg(this, message: Option<&MsgRma>, flags: u64) {
+        let message = required(message)?;
+        read_message(Call::with_flags(&this, message.context, flags), message)
+    }
 
-extern "C" fn write(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-    context: Context,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context,
-    };
-    posted(|| access.write(&this, one(bytes, len), None, this.transmit.usual()))
-}
+    fn write(
+        this, bytes: Buffer, len: usize, _desc: Desc, peer: FiAddr, address: u64, key: u64,
+        context: Context,
+    ) {
+        Access { peer, address, key }.write(Call::new(&this, context), Lent::new(bytes, len), None)
+    }
 
-extern "C" fn writedata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    data: u64,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-    context: Context,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context,
-    };
-    posted(|| access.write(&this, one(bytes, len), Some(data), this.transmit.usual()))
-}
+    fn writedata(
+        this, bytes: Buffer, len: usize, _desc: Desc, data: u64, peer: FiAddr, address: u64,
+        key: u64, context: Context,
+    ) {
+        let call = Call::new(&this, context);
+        Access { peer, address, key }.write(call, Lent::new(bytes, len), Some(data))
+    }
 
-extern "C" fn writev(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-    context: Context,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context,
-    };
-    posted(|| access.write(&this, many(pieces, count)?, None, this.transmit.usual()))
-}
+    fn writev(
+        this, pieces: Array<IoVec>, _desc: Desc, count: usize, peer: FiAddr, address: u64, key: u64,
+        context: Context,
+    ) {
+        let bytes = Lent::vectored(pieces, count)?;
+        Access { peer, address, key }.write(Call::new(&this, context), bytes, None)
+    }
 
-extern "C" fn writemsg(this: Handle<Endpoint>, message: Option<&MsgRma>, flags: u64) -> isize {
-    posted(|| {
-        let (message, manner) = (required(message)?, this.transmitting(flags)?);
-        let (access, bytes) = Access::of(message)?;
-        access.write(&this, bytes, data_of(message.data, manner), manner)
-    })
-}
+    fn writemsg(this, message: Option<&MsgRma>, flags: u64) {
+        let message = required(message)?;
+        write_message(Call::with_flags(&this, message.context, flags), message)
+    }
 
-extern "C" fn inject(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context: NO_CONTEXT,
-    };
-    posted(|| access.write(&this, one(bytes, len), None, Manner::INJECT))
-}
+    fn inject(this, bytes: Buffer, len: usize, peer: FiAddr, address: u64, key: u64) {
+        Access { peer, address, key }.write(Call::inject(&this, len)?, Lent::new(bytes, len), None)
+    }
 
-extern "C" fn injectdata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    data: u64,
-    peer: FiAddr,
-    address: u64,
-    key: u64,
-) -> isize {
-    let access = Access {
-        peer,
-        address,
-        key,
-        context: NO_CONTEXT,
-    };
-    posted(|| access.write(&this, one(bytes, len), Some(data), Manner::INJECT))
+    fn injectdata(this, bytes: Buffer, len: usize, data: u64, peer: FiAddr, address: u64, key: u64) {
+        let call = Call::inject(&this, len)?;
+        Access { peer, address, key }.write(call, Lent::new(bytes, len), Some(data))
+    }
 }

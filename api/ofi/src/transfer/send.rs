@@ -1,98 +1,140 @@
 //! Sending, tagged or not.
+//!
+//! The `try_` calls are the short way, for a peer that was used before and an endpoint with nothing
+//! special about it. They give `None` where it takes [`Send::post`].
 
 use tagwire::Envelope;
-use tagwire::raw::{Buffers, Inject};
+use tagwire::raw::{Flags, Post, Queue};
 
-use super::NO_CONTEXT;
+use super::call::{Call, Message, Mode, kind_of};
 use crate::abi::*;
-use crate::endpoint::{Endpoint, Manner};
-use crate::error::{Errno, Result, refuse};
+use crate::endpoint::state::Endpoint;
 use crate::info::limits::INJECT_SIZE;
+use crate::lent::{Lent, Piece};
 
 /// A message but for its bytes.
 #[derive(Clone, Copy)]
 pub struct Send {
-    pub to: FiAddr,
-    pub tag: Option<u64>,
-    pub data: Option<u64>,
+    to: FiAddr,
+    tag: Option<u64>,
+    data: Option<u64>,
 }
 
 impl Send {
     #[inline(always)]
-    fn envelope(self, context: u16) -> Envelope {
-        let envelope = self
-            .tag
-            .map_or(Envelope::untagged(), Envelope::tagged)
-            .to_context(context);
+    pub fn untagged(to: FiAddr) -> Self {
+        Self {
+            to,
+            tag: None,
+            data: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn tagged(to: FiAddr, tag: u64) -> Self {
+        Self {
+            to,
+            tag: Some(tag),
+            data: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn with_data(self, data: u64) -> Self {
+        Self {
+            data: Some(data),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn envelope(self) -> Envelope {
+        let envelope = self.tag.map_or(Envelope::untagged(), Envelope::tagged);
         self.data.map_or(envelope, |data| envelope.with_data(data))
     }
 
     #[inline(always)]
-    pub fn post(
-        self,
-        endpoint: &Endpoint,
-        bytes: impl Into<Buffers>,
-        manner: Manner,
-        context: Context,
-    ) -> Result {
-        let label = FI_SEND
-            | if self.tag.is_some() {
-                FI_TAGGED
-            } else {
-                FI_MSG
-            };
-        endpoint.submit(
-            manner,
-            context,
+    fn label(self) -> u64 {
+        FI_SEND | kind_of(self.tag)
+    }
+
+    #[inline(always)]
+    pub fn try_inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Option<Result> {
+        endpoint.enabled.get()?.with(
             #[inline(always)]
-            move |port| {
-                let (peer, inbox) = port.destination(self.to)?;
-                let (bytes, post) = (bytes.into(), endpoint.transmit.post(label, manner, context));
-                // SAFETY: the application keeps the bytes until the send ends, unless they are copied.
-                Ok(unsafe { port.engine.send(peer, self.envelope(inbox), bytes, post) }?)
+            move |port, posting| {
+                if len > INJECT_SIZE || !posting.transmit.is_plain {
+                    return None;
+                }
+                let peer = port.peers.known(self.to)?;
+                let sent = Piece::new(bytes, len).inject(&mut port.engine, peer, self.envelope());
+                let count = || port.engine.count(posting.transmit.reports.messages);
+                sent.map(|sent| sent.then(count)).transpose()
             },
         )
     }
 
     #[inline(always)]
-    pub fn inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
-        if len > INJECT_SIZE {
-            return Err(too_long(len));
-        }
-        let mut sent = true;
-        endpoint.with_port(
+    pub fn try_post(
+        self,
+        endpoint: &Endpoint,
+        bytes: Buffer,
+        len: usize,
+        context: Context,
+    ) -> Option<Result> {
+        endpoint.enabled.get()?.with(
             #[inline(always)]
-            |port| {
-                let (peer, inbox) = port.destination(self.to)?;
-                // SAFETY: the application lends the bytes for this call.
-                match port.engine.inject(peer, self.envelope(inbox), unsafe {
-                    bytes.span(len).bytes()
-                })? {
-                    Inject::Sent => port.engine.count(endpoint.transmit.reports().messages),
-                    Inject::Busy => return Err(Errno(FI_EAGAIN)),
-                    Inject::NoCredit => sent = false,
+            move |port, posting| {
+                let side = &posting.transmit;
+                if !side.is_plain || port.cancellable.is_in_use() {
+                    return None;
                 }
-                Ok(())
+                let peer = port.peers.known(self.to)?;
+                let post = side
+                    .reports
+                    .post(self.label() as u16, side.engine_defaults, context);
+                let sent =
+                    Lent::new(bytes, len).send(&mut port.engine, peer, self.envelope(), post);
+                Some(sent.map(drop))
             },
-        )?;
-        if sent {
-            Ok(())
-        } else {
-            self.copy(endpoint, bytes, len)
-        }
+        )
     }
 
-    /// Credit may not come until the peer posts a receive, which it may not do until we go on.
-    #[cold]
-    fn copy(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
-        self.post(endpoint, bytes.span(len), Manner::INJECT, NO_CONTEXT)
+    pub fn inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
+        self.post(Call::inject(endpoint, len)?, Lent::new(bytes, len))
+    }
+
+    pub fn post(self, call: Call<'_>, bytes: Lent) -> Result {
+        call.transmit(self.label(), |port, posting, post| {
+            let engine = &mut port.engine;
+            let (peer, context) = port.peers.destination(engine, self.to)?;
+            let envelope = self.envelope().to_context(context);
+            if posting.orders_sends && !post.flags.contains(Flags::HELD) {
+                // Unlike a fence, this does not wait for earlier sends, which may never be matched.
+                let unheard = Post {
+                    queue: Queue::NONE,
+                    flags: Flags::QUIET,
+                    ..Post::default()
+                };
+                engine.flush(peer, unheard)?;
+            }
+            if let (Mode::Inject, Some(piece)) = (call.mode, bytes.piece())
+                && piece.inject(engine, peer, envelope)?
+            {
+                engine.count(post.counter);
+                return Ok(None);
+            }
+            bytes.send(engine, peer, envelope, post)
+        })
     }
 }
 
-#[cold]
-pub fn too_long(len: usize) -> Errno {
-    refuse!(
-        FI_EMSGSIZE,
-        "an inject has at most {INJECT_SIZE} bytes, not {len}"
-    )
+/// `fi_sendmsg` and `fi_tsendmsg`.
+pub fn message(call: Call<'_>, message: Message) -> Result {
+    let send = Send {
+        to: message.address,
+        tag: message.tag.map(|(tag, _)| tag),
+        data: call.data(message.data),
+    };
+    send.post(call, Lent::vectored(message.pieces, message.count)?)
 }

@@ -1,14 +1,15 @@
 //! The calls of `fi_tagged(3)`.
 
-use super::receive::Receive;
-use super::send::Send;
-use super::{data_of, many};
+use super::call::Call;
+use super::entry_points::entry_points;
+use super::receive::{self, Receive};
+use super::send::{self, Send};
 use crate::abi::*;
-use crate::endpoint::Endpoint;
-use crate::error::{posted, required};
+use crate::endpoint::state::Endpoint;
+use crate::lent::Lent;
 
-pub static CALLS: TaggedOps = TaggedOps {
-    size: size_of::<TaggedOps>(),
+pub static CALLS: TaggedOps<Endpoint> = TaggedOps {
+    size: size_of::<TaggedOps<Endpoint>>(),
     recv,
     recvv,
     recvmsg,
@@ -20,162 +21,65 @@ pub static CALLS: TaggedOps = TaggedOps {
     injectdata,
 };
 
-extern "C" fn recv(
-    this: Handle<Endpoint>,
-    into: Buffer,
-    len: usize,
-    _: Desc,
-    from: FiAddr,
-    tag: u64,
-    ignore: u64,
-    context: Context,
-) -> isize {
-    let receive = Receive {
-        from,
-        tag: Some((tag, ignore)),
-        context,
-    };
-    posted(|| receive.plain(&this, into.span(len)))
-}
+entry_points! {
+    fn recv(
+        this, into: Buffer, len: usize, _desc: Desc, from: FiAddr, tag: u64, ignore: u64,
+        context: Context,
+    ) {
+        Receive::tagged(from, tag, ignore).try_post(&this, into, len, context)
+    } else {
+        Receive::tagged(from, tag, ignore).post(Call::new(&this, context), Lent::new(into, len))
+    }
 
-extern "C" fn recvv(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    from: FiAddr,
-    tag: u64,
-    ignore: u64,
-    context: Context,
-) -> isize {
-    let receive = Receive {
-        from,
-        tag: Some((tag, ignore)),
-        context,
-    };
-    posted(|| receive.general(&this, pieces, count, None))
-}
+    fn recvv(
+        this, pieces: Array<IoVec>, _desc: Desc, count: usize, from: FiAddr, tag: u64, ignore: u64,
+        context: Context,
+    ) {
+        let into = Lent::vectored(pieces, count)?;
+        Receive::tagged(from, tag, ignore).post(Call::new(&this, context), into)
+    }
 
-extern "C" fn recvmsg(this: Handle<Endpoint>, message: Option<&MsgTagged>, flags: u64) -> isize {
-    posted(|| {
-        let MsgTagged {
-            msg_iov,
-            iov_count,
-            addr: from,
-            tag,
-            ignore,
-            context,
-            ..
-        } = *required(message)?;
-        let receive = Receive {
-            from,
-            tag: Some((tag, ignore)),
-            context,
-        };
-        receive.general(&this, msg_iov, iov_count, Some(flags))
-    })
-}
+    fn recvmsg(this, message: Option<&MsgTagged>, flags: u64) {
+        let message = *required(message)?;
+        receive::message(Call::with_flags(&this, message.context, flags), message.into())
+    }
 
-extern "C" fn send(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    to: FiAddr,
-    tag: u64,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: Some(tag),
-        data: None,
-    };
-    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
-}
+    fn send(this, bytes: Buffer, len: usize, _desc: Desc, to: FiAddr, tag: u64, context: Context) {
+        Send::tagged(to, tag).try_post(&this, bytes, len, context)
+    } else {
+        Send::tagged(to, tag).post(Call::new(&this, context), Lent::new(bytes, len))
+    }
 
-extern "C" fn senddata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    _: Desc,
-    data: u64,
-    to: FiAddr,
-    tag: u64,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: Some(tag),
-        data: Some(data),
-    };
-    posted(|| send.post(&this, bytes.span(len), this.transmit.usual(), context))
-}
+    fn senddata(
+        this, bytes: Buffer, len: usize, _desc: Desc, data: u64, to: FiAddr, tag: u64,
+        context: Context,
+    ) {
+        Send::tagged(to, tag).with_data(data).try_post(&this, bytes, len, context)
+    } else {
+        Send::tagged(to, tag).with_data(data).post(Call::new(&this, context), Lent::new(bytes, len))
+    }
 
-extern "C" fn sendv(
-    this: Handle<Endpoint>,
-    pieces: Array<IoVec>,
-    _: Desc,
-    count: usize,
-    to: FiAddr,
-    tag: u64,
-    context: Context,
-) -> isize {
-    let send = Send {
-        to,
-        tag: Some(tag),
-        data: None,
-    };
-    posted(|| send.post(&this, many(pieces, count)?, this.transmit.usual(), context))
-}
+    fn sendv(
+        this, pieces: Array<IoVec>, _desc: Desc, count: usize, to: FiAddr, tag: u64,
+        context: Context,
+    ) {
+        Send::tagged(to, tag).post(Call::new(&this, context), Lent::vectored(pieces, count)?)
+    }
 
-extern "C" fn sendmsg(this: Handle<Endpoint>, message: Option<&MsgTagged>, flags: u64) -> isize {
-    posted(|| {
-        let MsgTagged {
-            msg_iov,
-            iov_count,
-            addr: to,
-            tag,
-            context,
-            data,
-            ..
-        } = *required(message)?;
-        let manner = this.transmitting(flags)?;
-        let send = Send {
-            to,
-            tag: Some(tag),
-            data: data_of(data, manner),
-        };
-        send.post(&this, many(msg_iov, iov_count)?, manner, context)
-    })
-}
+    fn sendmsg(this, message: Option<&MsgTagged>, flags: u64) {
+        let message = *required(message)?;
+        send::message(Call::with_flags(&this, message.context, flags), message.into())
+    }
 
-extern "C" fn inject(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    to: FiAddr,
-    tag: u64,
-) -> isize {
-    let send = Send {
-        to,
-        tag: Some(tag),
-        data: None,
-    };
-    posted(|| send.inject(&this, bytes, len))
-}
+    fn inject(this, bytes: Buffer, len: usize, to: FiAddr, tag: u64) {
+        Send::tagged(to, tag).try_inject(&this, bytes, len)
+    } else {
+        Send::tagged(to, tag).inject(&this, bytes, len)
+    }
 
-extern "C" fn injectdata(
-    this: Handle<Endpoint>,
-    bytes: Buffer,
-    len: usize,
-    data: u64,
-    to: FiAddr,
-    tag: u64,
-) -> isize {
-    let send = Send {
-        to,
-        tag: Some(tag),
-        data: Some(data),
-    };
-    posted(|| send.inject(&this, bytes, len))
+    fn injectdata(this, bytes: Buffer, len: usize, data: u64, to: FiAddr, tag: u64) {
+        Send::tagged(to, tag).with_data(data).try_inject(&this, bytes, len)
+    } else {
+        Send::tagged(to, tag).with_data(data).inject(&this, bytes, len)
+    }
 }

@@ -18,6 +18,8 @@
 mod lookup;
 mod message;
 mod publication;
+mod resolver;
+mod server;
 #[cfg(test)]
 mod tests;
 
@@ -28,12 +30,16 @@ pub use lookup::Lookup;
 pub use publication::Publication;
 pub use tagwire_core::settings::Settings;
 use tagwire_core::settings::{Kind, Setting};
-use tagwire_core::{Address, JobKey, Result, error};
+use tagwire_core::{Address, Error, JobKey, Result, error};
 use tagwire_devices::ip::{Network, Ports};
 use tagwire_os_posix::interfaces;
 
 #[doc(hidden)]
 pub use message::Service;
+#[doc(hidden)]
+pub use resolver::Resolver;
+#[doc(hidden)]
+pub use server::{Server, ip_addresses, own_service};
 
 /// The key for programs that have none. It is no secret: whoever can reach an endpoint that was
 /// opened with it can connect.
@@ -95,14 +101,8 @@ impl Names {
 
     /// Asks `host` until it has `service`, or `timeout` has passed.
     pub fn resolve(&self, host: &str, service: u32, timeout: Duration) -> Result<Address> {
-        self.lookup(host, service)?.wait(timeout)?.ok_or_else(|| {
-            error!(
-                TimedOut,
-                "service {service} on {host} did not answer in {timeout:?}: it is not published, \
-                 its job key or {} differs, or a firewall drops UDP",
-                NAME_PORTS.name
-            )
-        })
+        let answer = self.lookup(host, service)?.wait(timeout)?;
+        answer.ok_or_else(|| silence(host, service, timeout))
     }
 
     /// Where `service` may be, in the order in which a server tries them.
@@ -123,4 +123,13 @@ impl Names {
         ours.chain(Some(host).filter(|host| self.network.may_reach(*host)))
             .collect()
     }
+}
+
+fn silence(host: &str, service: u32, timeout: Duration) -> Error {
+    error!(
+        TimedOut,
+        "service {service} on {host} did not answer in {timeout:?}: it is not published, its job \
+         key or {} differs, or a firewall drops UDP",
+        NAME_PORTS.name
+    )
 }

@@ -24,16 +24,18 @@ const RIVAL_TIME: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct Publication {
     /// The thread ends when this is shut down.
-    leash: UnixStream,
+    stop: UnixStream,
     thread: Option<JoinHandle<()>>,
+    /// The process that has the thread. A forked child shares the socket, and must leave it open.
+    process: u32,
 }
 
 impl Publication {
     pub(super) fn start(names: &Names, service: Service, address: &Address) -> Result<Self> {
         let (socket, address) = (claim(names, service)?, *address);
-        let (leash, held) = UnixStream::pair().or_explain("open a socket pair")?;
+        let (stop, stopped) = UnixStream::pair().or_explain("open a socket pair")?;
         let thread = thread::spawn("tagwire-names", move || {
-            let descriptors = [socket.as_raw_fd(), held.as_raw_fd()];
+            let descriptors = [socket.as_raw_fd(), stopped.as_raw_fd()];
             let mut buffer = [0; Message::BUFFER];
             while let Ok([_, false]) = wait::readable(descriptors, None) {
                 if let Ok((len, from)) = socket.recv_from(&mut buffer)
@@ -45,15 +47,18 @@ impl Publication {
             }
         })?;
         Ok(Self {
-            leash,
+            stop,
             thread: Some(thread),
+            process: std::process::id(),
         })
     }
 }
 
 impl Drop for Publication {
     fn drop(&mut self) {
-        if self.leash.shutdown(std::net::Shutdown::Both).is_ok() {
+        if self.process != std::process::id() {
+            std::mem::forget(self.thread.take());
+        } else if self.stop.shutdown(std::net::Shutdown::Both).is_ok() {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }

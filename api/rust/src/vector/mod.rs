@@ -5,7 +5,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -34,9 +34,9 @@ pub struct AddressVector {
     reverse: Option<Reverse>,
 }
 
-/// The lowest index of each endpoint id, as of a number of changes.
+/// The indices of each endpoint id, as of a number of changes.
 struct Reverse {
-    indices: HashMap<u64, usize>,
+    indices: BTreeSet<(u64, usize)>,
     changes: u64,
 }
 
@@ -84,15 +84,7 @@ impl AddressVector {
         let _ = header
             .search_from
             .compare_exchange(start, index + 1, Relaxed, Relaxed);
-        let before = header.changes.fetch_add(1, AcqRel);
-        if let Some(reverse) = &mut self.reverse
-            && reverse.changes == before
-            && reverse.indices.try_reserve(1).is_ok()
-        {
-            let lowest = reverse.indices.entry(address.id()).or_insert(index);
-            *lowest = index.min(*lowest);
-            reverse.changes += 1;
-        }
+        self.note_change(|indices| indices.insert((address.id(), index)));
         Ok(index)
     }
 
@@ -104,8 +96,21 @@ impl AddressVector {
             address.ok_or_else(|| error!(Invalid, "the address vector has no entry {index}"))?;
         let header = self.storage.header();
         header.search_from.fetch_min(index, Relaxed);
-        header.changes.fetch_add(1, AcqRel);
+        self.note_change(|indices| indices.remove(&(address.id(), index)));
         Ok(address)
+    }
+
+    /// Counts a change, and applies it to the reverse index if that is up to date.
+    fn note_change(&mut self, apply: impl FnOnce(&mut BTreeSet<(u64, usize)>) -> bool) {
+        let before = self.storage.header().changes.fetch_add(1, AcqRel);
+        if let Some(reverse) = self
+            .reverse
+            .as_mut()
+            .filter(|reverse| reverse.changes == before)
+        {
+            apply(&mut reverse.indices);
+            reverse.changes += 1;
+        }
     }
 
     /// The address at `index`.
@@ -113,27 +118,23 @@ impl AddressVector {
         self.storage.slots().get(index)?.get()
     }
 
-    /// The lowest index of the endpoint that has `address`. The first call, and the first after a
-    /// removal or another process's change, reads the whole vector.
+    /// The lowest index of the endpoint that has `address`. The first call, and the first after
+    /// another process's change, reads the whole vector.
     pub fn find(&mut self, address: &Address) -> Result<Option<usize>> {
         let changes = self.storage.header().changes.load(Acquire);
         let reverse = match self.reverse.take() {
             Some(reverse) if reverse.changes == changes => reverse,
             _ => {
-                let mut indices = HashMap::new();
-                for (index, address) in self.iter() {
-                    indices.try_reserve(1)?;
-                    indices.entry(address.id()).or_insert(index);
-                }
+                let indices = self
+                    .iter()
+                    .map(|(index, address)| (address.id(), index))
+                    .collect();
                 Reverse { indices, changes }
             }
         };
-        Ok(self
-            .reverse
-            .insert(reverse)
-            .indices
-            .get(&address.id())
-            .copied())
+        let (indices, id) = (&self.reverse.insert(reverse).indices, address.id());
+        let lowest = indices.range((id, 0)..=(id, usize::MAX)).next();
+        Ok(lowest.map(|(_, index)| *index))
     }
 
     /// Every entry, in the order of their indices.

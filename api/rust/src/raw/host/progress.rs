@@ -54,7 +54,8 @@ impl ProgressThread {
         Self::from_settings(&Options::new().settings()?)
     }
 
-    pub(super) fn from_settings(settings: &Settings) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_settings(settings: &Settings) -> Result<Self> {
         let interval = settings.chosen(&INTERVAL).map(|_| settings.time(&INTERVAL));
         let text = settings.text(&CPUS);
         let mut cpus = Vec::new();

@@ -1,11 +1,12 @@
 //! Error numbers, and the boundary that no panic crosses.
 
 use std::collections::TryReserveError;
+use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tagwire::{Error, ErrorKind};
 
-use crate::abi::*;
+use super::constants::*;
 
 /// A positive libfabric error number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,7 @@ pub type Result<T = ()> = std::result::Result<T, Errno>;
 macro_rules! refuse {
     ($errno:expr, $($reason:tt)+) => {{
         log::info!($($reason)+);
-        $crate::error::Errno($errno)
+        $crate::abi::Errno($errno)
     }};
 }
 pub(crate) use refuse;

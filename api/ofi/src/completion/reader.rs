@@ -1,0 +1,184 @@
+//! Reads the entries of a completion queue from its ports.
+
+use std::sync::Arc;
+
+use tagwire::raw::{Completion, Queue};
+
+use crate::abi::*;
+use crate::port::entry::{Cause, Entry, SOURCE_REQUIRED, SOURCE_WANTED, translate};
+use crate::port::feed::{Backlog, QueueId};
+use crate::port::state::{Port, SharedPort};
+
+/// A format of entries.
+pub trait EntryFormat: From<CqTaggedEntry> {}
+
+impl<E: From<CqTaggedEntry>> EntryFormat for E {}
+
+/// The application's arrays, and how far they are filled.
+pub struct Output<E> {
+    entries: Array<E>,
+    sources: Array<FiAddr>,
+    room: usize,
+    count: usize,
+    /// An error is next, so nothing more may be read.
+    blocked: bool,
+}
+
+impl<E: EntryFormat> Output<E> {
+    #[inline(always)]
+    pub fn new(entries: Buffer, sources: Array<FiAddr>, room: usize) -> Self {
+        Self {
+            entries: entries.cast(),
+            sources,
+            room: if entries.is_null() { 0 } else { room },
+            count: 0,
+            blocked: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn result(&self) -> Result<usize> {
+        match self.count {
+            0 if self.blocked => Err(Errno(FI_EAVAIL)),
+            0 => Err(Errno(FI_EAGAIN)),
+            count => Ok(count),
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, fields: CqTaggedEntry, source: FiAddr) {
+        self.entries.set(self.count, fields.into());
+        self.sources.set(self.count, source);
+        self.count += 1;
+    }
+
+    #[inline(always)]
+    fn take_backlog(&mut self, backlog: &mut Backlog) {
+        while self.count < self.room {
+            match backlog.pop() {
+                Some(entry) => self.push(entry.fields, entry.source),
+                None if backlog.is_empty() => return,
+                None => break,
+            }
+        }
+        self.blocked = backlog.starts_with_error();
+        self.room = self.count;
+    }
+
+    #[inline(always)]
+    fn take_feed(&mut self, port: &mut Port, feed: usize) {
+        let queue = port.feeds[feed].queue;
+        loop {
+            let backlog = &mut port.feeds[feed].backlog;
+            if !backlog.is_empty() && !self.blocked {
+                self.take_backlog(backlog);
+            }
+            let unusual = loop {
+                if self.count >= self.room {
+                    return;
+                }
+                let Some(completion) = port.engine.pop(queue) else {
+                    return;
+                };
+                match self.plain_source(port, &completion) {
+                    Some(source) => self.push(translate(&completion), source),
+                    None => break completion,
+                }
+            };
+            port.set_aside(feed, unusual);
+        }
+    }
+
+    /// The source to report, if the completion is a success and that needs no look-up.
+    #[inline(always)]
+    fn plain_source(&self, port: &Port, completion: &Completion) -> Option<FiAddr> {
+        let needs_source = if self.sources.is_null() {
+            SOURCE_REQUIRED
+        } else {
+            SOURCE_WANTED
+        };
+        if completion.error.is_some() {
+            None
+        } else if completion.label & needs_source == 0 {
+            Some(FI_ADDR_NOTAVAIL)
+        } else {
+            port.peers.known_source(completion.peer?)
+        }
+    }
+}
+
+/// Where a completion queue's entries wait.
+#[derive(Default)]
+pub struct Reader {
+    /// Each port, and the place of our feed in it.
+    feeds: Vec<(SharedPort, usize)>,
+    /// What endpoints that have closed left behind.
+    leftover: Backlog,
+}
+
+impl Reader {
+    /// Opens a feed in `port`, and returns its place there and its queue in the engine.
+    pub fn add(&mut self, port: &SharedPort, id: QueueId) -> Result<(usize, Queue)> {
+        self.feeds.try_reserve(1)?;
+        let (feed, queue) = port.lock().open_feed(id)?;
+        self.feeds.push((port.clone(), feed));
+        Ok((feed, queue))
+    }
+
+    pub fn remove(&mut self, port: &SharedPort, feed: usize) {
+        self.feeds
+            .retain(|other| !(Arc::ptr_eq(&other.0, port) && other.1 == feed));
+        self.leftover.append(port.lock().close_feed(feed));
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &SharedPort> {
+        self.feeds.iter().map(|(port, _)| port)
+    }
+
+    pub fn has_leftover(&self) -> bool {
+        !self.leftover.is_empty()
+    }
+
+    /// Makes progress, and reads until an error comes up. Returns whether there was any work.
+    #[inline(always)]
+    pub fn read<E: EntryFormat>(&mut self, output: &mut Output<E>) -> bool {
+        if let ([(port, feed)], false) = (&self.feeds[..], self.has_leftover()) {
+            let mut port = port.lock();
+            let worked = port.progress();
+            output.take_feed(&mut port, *feed);
+            return worked;
+        }
+        let mut moved = Output { ..*output };
+        let worked = self.read_several(&mut moved);
+        *output = moved;
+        worked
+    }
+
+    #[inline(never)]
+    fn read_several<E: EntryFormat>(&mut self, output: &mut Output<E>) -> bool {
+        if self.has_leftover() {
+            output.take_backlog(&mut self.leftover);
+        }
+        let mut worked = false;
+        for (port, feed) in &self.feeds {
+            let mut port = port.lock();
+            worked |= port.progress();
+            output.take_feed(&mut port, *feed);
+        }
+        // No endpoint may keep the others waiting.
+        if !self.feeds.is_empty() {
+            self.feeds.rotate_left(1);
+        }
+        worked
+    }
+
+    pub fn pop_error(&mut self) -> Option<(Entry, Cause)> {
+        // An error that a read has stopped at comes before any that are still in an engine.
+        let met = |(port, feed): &(SharedPort, usize)| port.lock().feeds[*feed].backlog.pop_error();
+        let any = |(port, feed): &(SharedPort, usize)| port.lock().pop_error(*feed);
+        let error = self.leftover.pop_error();
+        error
+            .or_else(|| self.feeds.iter().find_map(met))
+            .or_else(|| self.feeds.iter().find_map(any))
+    }
+}

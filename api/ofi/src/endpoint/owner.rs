@@ -1,0 +1,103 @@
+//! The opening and closing of a port.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+
+use tagwire::names::{Publication, Server};
+use tagwire::raw::memory::try_arc;
+
+use crate::abi::*;
+use crate::domain::Domain;
+use crate::locks::lock;
+use crate::name::{Format, Name};
+use crate::port::state::SharedPort;
+use crate::settings;
+use crate::vector::Vector;
+
+/// Keeps a port open for as long as any endpoint uses it.
+pub struct PortOwner {
+    pub port: SharedPort,
+    services: Mutex<Vec<(SocketAddr, Publication)>>,
+    vector: Mutex<Option<Arc<Vector>>>,
+    domain: Arc<Domain>,
+}
+
+impl PortOwner {
+    /// `source` is the source address that the endpoint was opened with.
+    pub fn open(domain: &Arc<Domain>, source: Option<Name>) -> Result<Arc<Self>> {
+        let (engine, service) = server(domain, source)?.open().map_err(complain)?;
+        Ok(try_arc(Self {
+            port: domain.add_port(engine)?,
+            services: Mutex::new(service.into_iter().collect()),
+            vector: Mutex::default(),
+            domain: domain.clone(),
+        })?)
+    }
+
+    /// Makes the port answer to a further source address, and returns the name that this gives.
+    pub fn publish(&self, source: Option<Name>) -> Result<Name> {
+        let address = *self.port.lock().engine.address();
+        let service = server(&self.domain, source)?
+            .publish(&address)
+            .map_err(complain)?;
+        lock(&self.services).extend(service);
+        Ok(self.newest_name())
+    }
+
+    pub fn newest_name(&self) -> Name {
+        match lock(&self.services).last() {
+            Some((service, _)) if self.domain.format.is_socket() => Name::Service(*service),
+            _ => Name::Endpoint(*self.port.lock().engine.address()),
+        }
+    }
+
+    pub fn use_vector(&self, vector: &Arc<Vector>) -> Result {
+        let mut bound = lock(&self.vector);
+        if bound.is_none() {
+            vector.ports.add(&self.port)?;
+            self.port.lock().peers.table = Some(vector.table.clone());
+        }
+        bind_once(&mut bound, vector.clone())
+    }
+}
+
+impl Drop for PortOwner {
+    fn drop(&mut self) {
+        lock(&self.services).clear();
+        if let Some(vector) = &*lock(&self.vector) {
+            vector.ports.remove(&self.port);
+        }
+        self.domain.close_port(&self.port);
+    }
+}
+
+/// Fills a place that takes one object.
+pub fn bind_once<T>(place: &mut Option<Arc<T>>, object: Arc<T>) -> Result {
+    if !Arc::ptr_eq(place.get_or_insert_with(|| object.clone()), &object) {
+        return Err(refuse!(
+            FI_EINVAL,
+            "another object of that kind is bound there already"
+        ));
+    }
+    Ok(())
+}
+
+fn server(domain: &Domain, source: Option<Name>) -> Result<Server> {
+    // Every endpoint draws a new address, so a source that is one asks for nothing.
+    let source = match (source, domain.format) {
+        (Some(Name::Service(source)), _) => source,
+        (_, Format::Ipv6) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+        _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
+    };
+    let options = settings::options().domain(domain.regions.clone());
+    // A socket address can name only a service, so in those formats every endpoint has one.
+    Server::new(options, source, domain.format.is_socket()).map_err(complain)
+}
+
+/// The user can usually mend this, but the log is off by default and MPI shows only a number.
+fn complain(error: tagwire::Error) -> Errno {
+    let line = format!("tagwire: cannot open an endpoint: {error}\n");
+    let _ = std::io::stderr().write_all(line.as_bytes());
+    error.kind().into()
+}
