@@ -111,12 +111,13 @@ peers-sizes: command ## ... only bandwidth, from 1 byte to 64 MiB; the plots go 
 	for device in $(DEVICES); do echo "$$device:"; \
 	    tests/peers/sizes.py $$device --rounds $(if $(SHORT),1,3) --plot "$(TARGET_DIR)/peers/$$device.svg" || exit; \
 	done
-peers-mpi: ## ... only the MPI program, over tagwire and over the other transports
+peers-mpi: ## ... only the MPI programs, over the PML, the provider and the other transports
 	tests/need apt gcc iproute2 python3
-	$(MAKE) install PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
-	for device in $(DEVICES); do echo "$$device:"; \
-	    tests/peers/mpi.py $$device --rounds $(ROUNDS) --provider-dir "$(TARGET_DIR)/peers/prefix/lib/libfabric" || exit; \
-	done
+	compiler=$$(tests/clients/get-openmpi5-compiler) && $(MAKE) install-command install-provider install-ompi \
+	    PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR= MPICC="$$compiler"
+	for device in $(DEVICES); do for program in yardstick patterns; do echo "$$device, $$program:"; \
+	    tests/peers/mpi.py $$device --program $$program --rounds $(ROUNDS) --prefix "$(TARGET_DIR)/peers/prefix" || exit; \
+	done; done
 peers-psm2: ## ... only the MPI program over PSM2, on the real libpsm2 and on ours
 	tests/need apt gcc iproute2 python3 libpsm2-2 libopenmpi-dev
 	$(MAKE) install-command install-psm2 PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
@@ -133,6 +134,14 @@ clients: clients-ofi
 clients-ofi:
 	$(MAKE) install-command install-provider $(FOR_CLIENTS)
 	DEVICES="$(DEVICES)" tests/clients/ofi "$(CLIENTS_PREFIX)"
+
+.PHONY: clients-ompi
+clients: clients-ompi
+clients-ompi:
+	tests/need apt gcc libopenmpi-dev
+	$(MAKE) install-command install-provider install-ompi $(FOR_CLIENTS) MPICC=mpicc.openmpi
+	$(if $(SHORT),,compiler=$$(tests/clients/get-openmpi5-compiler) && $(MAKE) install-ompi $(FOR_CLIENTS) MPICC="$$compiler")
+	DEVICES="$(DEVICES)" tests/clients/ompi "$(CLIENTS_PREFIX)"
 
 .PHONY: clients-psm2
 clients: clients-psm2

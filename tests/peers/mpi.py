@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run mpi_yardstick.c over tagwire and its peers in turn; print medians and tagwire's lead.
+"""Run an MPI program over tagwire and its peers in turn; print medians and tagwire's lead.
 
 Needs root or user namespaces (every run is confined to a loopback-only network namespace),
 gcc, iproute2 and micromamba, which installs Open MPI, MPICH, UCX and libfabric on first use.
@@ -23,16 +23,6 @@ class Sample(NamedTuple):
     figure: str
     value: float
     hop: float
-
-
-def over_ofi(provider: str, **more: str) -> tuple[str, dict[str, str]]:
-    return "openmpi", dict(
-        OMPI_MCA_pml="cm",
-        OMPI_MCA_mtl="ofi",
-        OMPI_MCA_btl="self",
-        OMPI_MCA_opal_common_ofi_provider_include=provider,
-        **more,
-    )
 
 
 def over_mpich_ofi(provider: str) -> tuple[str, dict[str, str]]:
@@ -75,11 +65,11 @@ PEERS = {
 PEERS["udp"] = PEERS["tcp"]  # what a user with plain Ethernet would pick instead
 
 
-def prepare(mpi: str) -> rig.Words:
-    """The command that runs the yardstick under `mpi`."""
+def prepare(mpi: str, source: str) -> rig.Words:
+    """The command that runs the program under `mpi`."""
     prefix = rig.conda(mpi)
     flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    program = rig.compile_c("mpi_yardstick.c", f"yardstick-{mpi}", *flags)
+    program = rig.compile_c(f"mpi_{source}.c", f"{source}-{mpi}", *flags)
     return [prefix / "bin/mpiexec", "--bind-to", "core", "-n", "2", program]
 
 
@@ -104,7 +94,7 @@ def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
 
 
 def compare(runs: Runs, rounds: int, as_json: bool) -> None:
-    """Prints each run's figures, and the lead of the one called tagwire over the best other."""
+    """Prints each run's figures, and the lead of the one called tagwire over the best peer."""
     rig.confine()
     samples = [
         sample
@@ -124,7 +114,8 @@ def compare(runs: Runs, rounds: int, as_json: bool) -> None:
         medians = medians_at_like_hop(group)
         row = table[figure] = {name: medians[name] for name in ["hop ns", *runs]}
         if "tagwire" in runs:
-            unit, peers = figure.split()[1], runs.keys() - {"tagwire"}
+            unit = figure.split()[1]
+            peers = [run for run in runs if not run.startswith("tagwire")]
             row["lead"] = min(rig.lead(unit, row["tagwire"], row[peer]) for peer in peers)
     if as_json:
         print(json.dumps(table))
@@ -135,22 +126,21 @@ def compare(runs: Runs, rounds: int, as_json: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=PEERS)
-    parser.add_argument(
-        "--provider-dir", type=Path, help="folder that holds tagwire's libfabric provider"
-    )
+    parser.add_argument("--prefix", type=Path, help="where tagwire is installed")
+    parser.add_argument("--program", choices=["yardstick", "patterns"], default="yardstick")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
 
-    runs = dict(PEERS[args.device])
-    if args.provider_dir:
-        runs["tagwire"] = over_ofi(
-            "tagwire",
-            FI_PROVIDER_PATH=str(args.provider_dir.resolve()),
-            TAGWIRE_DEVICES=f"self,{args.device}",
-        )
-    commands = {mpi: prepare(mpi) for mpi in {mpi for mpi, _ in runs.values()}}
-    jobs = {run: (commands[mpi], settings) for run, (mpi, settings) in runs.items()}
+    commands = {mpi: prepare(mpi, args.program) for mpi in ("openmpi", "mpich")}
+    jobs: Runs = {run: (commands[mpi], more) for run, (mpi, more) in PEERS[args.device].items()}
+    if args.prefix:
+        launch: rig.Words = [rig.ROOT / "tests/clients/launch", args.prefix]
+        for run, route in {"tagwire-ofi": "provider", "tagwire": "pml"}.items():
+            jobs[run] = (
+                [*launch, f"--everywhere --route {route}", *commands["openmpi"]],
+                {"TAGWIRE_DEVICES": f"self,{args.device}"},
+            )
     compare(jobs, args.rounds, args.json)
 
 

@@ -37,7 +37,8 @@ def conda(package: str) -> Path:
 
 def compile_c(source: str, name: str, *flags: str) -> Path:
     program = TARGET / "peers" / name
-    if not program.exists() or program.stat().st_mtime < (HERE / source).stat().st_mtime:
+    changed = max(path.stat().st_mtime for path in [HERE / source, *HERE.glob("*.h")])
+    if not program.exists() or program.stat().st_mtime < changed:
         program.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["gcc", "-O2", HERE / source, "-o", program, *flags], check=True)
     return program

@@ -86,7 +86,10 @@ static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t co
         return error;
     }
     bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
-    return finish(&send, tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous));
+    error = finish(&send, tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous));
+    /* As under Open MPI's own PMLs, a rank that has sent to itself finds the receive complete. */
+    if (rank == comm->c_my_rank) tagwire_pml_progress();
+    return error;
 }
 
 int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

@@ -4,7 +4,8 @@
 struct request {
     ompi_request_t super;
     /* The program's handle and a transfer under way each count as one. The last recycles it. */
-    volatile int32_t holders;
+    int32_t holders;
+    bool is_send;
     struct transfer transfer;
     struct request *next_free;
 
@@ -12,7 +13,6 @@ struct request {
     struct route route;
     int tag;
     send_mode_t mode;
-    bool is_send;
 };
 
 struct block {
@@ -56,9 +56,11 @@ static int free_request(ompi_request_t **handle)
     return OMPI_SUCCESS;
 }
 
+/* As under Open MPI's own PMLs, a send always goes on. */
 static int cancel_request(ompi_request_t *handle, int unused)
 {
-    if (!REQUEST_COMPLETE(handle)) tagwire_pml_cancel(&((struct request *) handle)->transfer);
+    struct request *request = (struct request *) handle;
+    if (!request->is_send && !REQUEST_COMPLETE(handle)) tagwire_pml_cancel(&request->transfer);
     return OMPI_SUCCESS;
 }
 
@@ -128,6 +130,7 @@ new_request(const void *buffer, size_t count, ompi_datatype_t *type, ompi_commun
     request->super.req_complete = is_persistent ? REQUEST_COMPLETED : REQUEST_PENDING;
     request->super.req_complete_cb = NULL;
     request->super.req_status.MPI_ERROR = MPI_SUCCESS;
+    request->is_send = is_send;
     request->holders = is_persistent ? 1 : 2;
     if (OPAL_LIKELY(!describe_bytes(&request->transfer, buffer, count, type, is_send)))
         return request;
@@ -169,7 +172,6 @@ static int new_send(const void *buffer, size_t count, ompi_datatype_t *type, int
     request->route = to;
     request->tag = tag;
     request->mode = mode;
-    request->is_send = true;
     return hand_over(request, is_persistent ? MPI_SUCCESS : start_send(request), handle);
 }
 
@@ -211,7 +213,6 @@ int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, 
     if (!request) return MPI_ERR_NO_MEM;
     request->route = from;
     request->tag = tag;
-    request->is_send = false;
     return hand_over(request, MPI_SUCCESS, handle);
 }
 

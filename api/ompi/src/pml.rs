@@ -68,7 +68,9 @@ impl Pml {
             // SAFETY: no completion will come for it.
             drop(unsafe { Box::from_raw(staged) });
         }
-        transfer.set_operation(posted?);
+        if let Some(operation) = posted? {
+            transfer.set_operation(operation);
+        }
         Ok(())
     }
 }

@@ -126,11 +126,11 @@ extern "C" fn tagwire_pml_probe(
     }
 }
 
-/// Ends a transfer that has not matched or begun to leave. Any other goes on.
+/// Ends a receive, unless it has matched.
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_cancel(transfer: Transfer) {
     let mut pml = host().lock();
-    let is_cancelled = transfer.operation().is_some_and(|id| pml.engine.cancel(id));
+    let is_cancelled = pml.engine.cancel(transfer.operation());
     drop(pml);
     if is_cancelled {
         progress::tagwire_pml_progress();

@@ -79,7 +79,6 @@ impl Stream {
             drop(unsafe { Box::from_raw(stream.as_ptr()) });
             return Err(error);
         }
-        transfer.set_operation(None);
         // SAFETY: it is new. It cannot end here, before its announcement has.
         unsafe { Self::advance(stream, pml) };
         Ok(())

@@ -8,8 +8,6 @@ use tagwire::{ErrorKind, Result};
 use crate::abi::{self, Outcome, RawTransfer, Status};
 use crate::failure;
 
-const NO_OPERATION: u64 = u64::MAX;
-
 /// The C half's description of a transfer, which is ours until it has ended or failed to start.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -70,17 +68,16 @@ impl Transfer {
         }
     }
 
-    /// What a cancel must name. The caller holds the engine's lock.
-    pub fn operation(self) -> Option<OpId> {
-        let operation = self.raw().operation;
-        (operation != NO_OPERATION).then_some(OpId(operation))
+    /// The operation of a receive. The caller holds the engine's lock.
+    pub fn operation(self) -> OpId {
+        OpId(self.raw().operation)
     }
 
     /// The caller has held the engine's lock since it posted `operation`, which so has not ended.
     #[inline(always)]
-    pub fn set_operation(self, operation: Option<OpId>) {
+    pub fn set_operation(self, operation: OpId) {
         // SAFETY: only the holder of the lock uses this field.
-        unsafe { (*self.0.as_ptr()).operation = operation.map_or(NO_OPERATION, |id| id.0) };
+        unsafe { (*self.0.as_ptr()).operation = operation.0 };
     }
 
     /// Hands it back. The caller does not hold the engine's lock.

@@ -74,10 +74,12 @@ static void use_window(MPI_Win window, int64_t *exposed)
         MPI_Win_flush(0, window);
         CHECK(now > last);
     }
+    MPI_Accumulate(&(int64_t) {1000 + rank}, 1, MPI_INT64_T, 0, 2, 1, MPI_INT64_T, MPI_MAX, window);
+    MPI_Win_flush(0, window);
     MPI_Barrier(WORLD);
-    MPI_Get(words, 2, MPI_INT64_T, 0, 0, 2, MPI_INT64_T, window);
+    MPI_Get(words, 3, MPI_INT64_T, 0, 0, 3, MPI_INT64_T, window);
     MPI_Win_unlock_all(window);
-    CHECK(words[0] == 20 * ranks && words[1] == ranks / 2 + 1);
+    CHECK(words[0] == 20 * ranks && words[1] == ranks / 2 + 1 && words[2] == 1000 + ranks - 1);
     MPI_Win_free(&window);
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 #[cfg(target_os = "linux")]
 mod cards;
+mod env;
 mod examples;
 mod harness;
 mod info;

@@ -125,7 +125,7 @@ fn open_mpi_messages(route: &Route, major: u32, user: &Variables) -> Vec<Setting
     }
 }
 
-fn open_mpi_windows(major: u32, everywhere: bool) -> [Setting; 3] {
+fn open_mpi_windows(major: u32, everywhere: bool) -> Vec<Setting> {
     let chooser = match major {
         ..5 => "OMPI_MCA_btl_ofi_provider_include",
         _ => "OMPI_MCA_opal_common_ofi_provider_include",
@@ -136,11 +136,14 @@ fn open_mpi_windows(major: u32, everywhere: bool) -> [Setting; 3] {
     } else {
         "^openib,uct"
     };
-    [
+    let mut settings = vec![
         set(chooser, "tagwire"),
         set("OMPI_MCA_btl", btls),
         set("OMPI_MCA_osc", "^ucx"),
-    ]
+    ];
+    // Open MPI 4 would hand its libfabric layer accumulates such as MPI_MAX, on which that aborts.
+    settings.extend((major < 5).then(|| set("OMPI_MCA_osc_rdma_acc_use_amo", "0")));
+    settings
 }
 
 /// Passes libfabric's variables to other hosts. Open MPI passes its own unasked.

@@ -1,7 +1,9 @@
 //! `tagwire env`: the shell settings that make an MPI run on tagwire.
 
+mod check;
 mod choices;
 mod mpi;
+mod rank;
 mod shell;
 mod undo;
 
@@ -38,6 +40,12 @@ pub struct Arguments {
     /// Print what takes the settings back
     #[arg(long, conflicts_with_all = ["everywhere", "route"])]
     undo: bool,
+    /// Run two ranks with the settings, and say which route and device they took
+    #[arg(long, conflicts_with_all = ["undo", "shell"])]
+    check: bool,
+    /// Be one of those ranks
+    #[arg(long, hide = true)]
+    as_rank: bool,
     /// The folder that holds the provider [default: ../lib/libfabric, seen from this command]
     #[arg(long, value_name = "FOLDER")]
     provider_dir: Option<PathBuf>,
@@ -55,27 +63,44 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let now = env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect();
-    if arguments.undo && arguments.shell == Shell::Modulefile {
-        let advice = "a modulefile needs no --undo: `module unload` takes it back";
-        return Err(error!(Invalid, "{advice}"));
-    }
-    let (original, mut changes) = undo::take_back(&now);
-    if !arguments.undo {
-        let mpi = Mpi::find(arguments.mpi.as_deref())?;
-        let settings = settings(arguments, mpi.as_ref(), &original)?;
+    let (original, taking_back) = undo::take_back(&now);
+    if arguments.undo {
         if arguments.shell == Shell::Modulefile {
-            output::print(&shell::modulefile(&settings))?;
-            return Ok(ExitCode::SUCCESS);
+            let advice = "a modulefile needs no --undo: `module unload` takes it back";
+            return Err(error!(Invalid, "{advice}"));
         }
-        changes = undo::apply(&settings, &original, changes);
+        output::print(&arguments.shell.script(&taking_back))?;
+        return Ok(ExitCode::SUCCESS);
     }
-    output::print(&arguments.shell.script(&changes))?;
+    let mpi = Mpi::find(arguments.mpi.as_deref())?;
+    let settings = |everywhere| settings(arguments, mpi.as_ref(), everywhere, &original);
+    let changes = |everywhere| {
+        Ok(undo::apply(
+            &settings(everywhere)?,
+            &original,
+            taking_back.clone(),
+        ))
+    };
+    let found = || {
+        let advice = "no mpiexec of Open MPI, MPICH, Intel MPI or MVAPICH is on PATH: give --mpi";
+        mpi.as_ref().ok_or_else(|| error!(Invalid, "{advice}"))
+    };
+    if arguments.as_rank {
+        rank::main(found()?)?;
+    } else if arguments.check {
+        output::print(&check::report(found()?, arguments.everywhere, changes)?)?;
+    } else if arguments.shell == Shell::Modulefile {
+        output::print(&shell::modulefile(&settings(arguments.everywhere)?))?;
+    } else {
+        output::print(&arguments.shell.script(&changes(arguments.everywhere)?))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 fn settings(
     arguments: &Arguments,
     mpi: Option<&Mpi>,
+    everywhere: bool,
     original: &undo::Variables,
 ) -> Result<Vec<Setting>> {
     let command = env::current_exe().or_explain("find this command")?;
@@ -119,12 +144,7 @@ fn settings(
             },
         },
     };
-    Ok(choices::for_mpi(
-        family,
-        &route,
-        arguments.everywhere,
-        original,
-    ))
+    Ok(choices::for_mpi(family, &route, everywhere, original))
 }
 
 /// The folder, if it holds `library`, as a search path needs it.

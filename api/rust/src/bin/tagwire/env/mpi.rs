@@ -1,8 +1,8 @@
 //! Finds out which MPI a launcher belongs to.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fmt};
 
 use tagwire::Result;
 use tagwire::raw::error;
@@ -18,7 +18,18 @@ pub enum Family {
     Intel,
 }
 
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OpenMpi { major, minor } => write!(f, "Open MPI {major}.{minor}"),
+            Self::Mpich => f.write_str("MPICH or MVAPICH"),
+            Self::Intel => f.write_str("Intel MPI"),
+        }
+    }
+}
+
 pub struct Mpi {
+    pub launcher: PathBuf,
     pub family: Family,
 }
 
@@ -61,7 +72,7 @@ impl Mpi {
                  its version is {first_line:?}"
             )
         })?;
-        Ok(Self { family })
+        Ok(Self { launcher, family })
     }
 }
 
