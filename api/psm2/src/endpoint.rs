@@ -36,8 +36,6 @@ pub(crate) struct Open {
     pub peers: Peers,
     pub active: Active,
     pub service_level: u8,
-    /// The longest send that is tried without a record.
-    pub inline_limit: usize,
     /// `psm2_mq_init` has applied its options.
     pub has_queue: bool,
 }
@@ -64,7 +62,7 @@ impl Driven for Slot {
 
 impl Open {
     #[inline(never)]
-    fn progress(&mut self) -> bool {
+    pub fn progress(&mut self) -> bool {
         let worked = self.engine.progress() | self.collect();
         worked | (self.active.is_used && self.collect_active())
     }
@@ -87,7 +85,7 @@ impl Endpoint {
             key,
             timeouts: choices.timeouts,
         }));
-        let mut peers = Peers::new(endpoint, &engine);
+        let mut peers = Peers::new(endpoint, &engine, choices.inline_limit()?);
         for (way, limit) in [Way::Shm, Way::Network]
             .into_iter()
             .zip(choices.eager_limits)
@@ -101,7 +99,6 @@ impl Endpoint {
             peers,
             active: Active::default(),
             service_level: choices.service_level,
-            inline_limit: choices.inline_limit()?,
             has_queue: false,
             engine,
         }));
@@ -112,6 +109,17 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Open) -> Outcome<R>) -> Outcome<R> {
         action(self.host.lock().open()?)
+    }
+
+    /// The fast form of [`with`](Self::with), for the usual case of a call. If this gives `None`,
+    /// nothing has changed, and the call starts again in its general form.
+    #[inline(always)]
+    pub(crate) fn quickly<R>(&self, action: impl FnOnce(&mut Open) -> Option<R>) -> Option<R> {
+        // SAFETY: exported functions call this first, and none of them is called under the lock.
+        unsafe {
+            self.host
+                .if_uncontended(|slot| action(slot.0.as_deref_mut()?))
+        }
     }
 
     /// Makes progress, runs the handlers that are due, and returns whether anything happened.
@@ -134,33 +142,38 @@ impl Endpoint {
             if let found @ Some(_) = look(slot.open()?)? {
                 return Ok(found);
             }
-            if !slot.progress() && !slot.open()?.active.has_due() {
-                return Ok(None);
-            }
+            let worked = slot.progress();
             let open = slot.open()?;
             if !open.active.has_due() {
-                return look(open);
+                return if worked { look(open) } else { Ok(None) };
             }
         }
         self.run_handlers()?;
         self.with(look)
     }
 
-    /// Makes progress and runs handlers until `ready` holds. Other threads ask it too, so that
-    /// only this thread's own news wakes it.
+    /// Makes progress and runs handlers until `ready` holds, and then runs `finish`. Other threads
+    /// ask `ready` too, so that only this thread's own news wakes it.
     #[inline(always)]
-    pub(crate) fn wait_for(&self, ready: impl Fn(&Open) -> bool + Sync) -> Outcome<()> {
+    pub(crate) fn wait_for<R>(
+        &self,
+        ready: impl Fn(&Open) -> bool + Sync,
+        finish: impl FnOnce(&mut Open) -> Outcome<R>,
+    ) -> Outcome<R> {
         let concerns_us = |slot: &mut Slot| {
             (slot.0.as_deref()).is_none_or(|open| ready(open) || open.active.has_due())
         };
         loop {
             self.waiting(None).until(&[&self.host], concerns_us);
-            if self.with(|open| Ok(!open.active.has_due()))? {
-                return Ok(());
+            let mut slot = self.host.lock();
+            if slot.open()?.active.has_due() {
+                drop(slot);
+                self.run_handlers()?;
+                slot = self.host.lock();
             }
-            self.run_handlers()?;
-            if self.with(|open| Ok(ready(open)))? {
-                return Ok(());
+            let open = slot.open()?;
+            if ready(open) {
+                return finish(open);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Failures, and the handlers that hear of them.
 
+use std::any::Any;
 use std::ffi::{CString, c_char};
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -109,8 +110,19 @@ pub(crate) fn call(ep: Ep, body: impl FnOnce() -> Outcome) -> Code {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(code)) => code,
         Ok(Err(failure)) => report(ep, failure),
-        Err(_) => report(ep, Failure::new(PSM2_INTERNAL_ERR, "tagwire panicked")),
+        Err(panic) => report_panic(ep, panic),
     }
+}
+
+/// Runs the fast path of an exported function, which gives `None` to leave the call to [`call`].
+#[inline(always)]
+pub(crate) fn fast_path(body: impl FnOnce() -> Option<Code>) -> Option<Code> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Some(report_panic(None, panic)))
+}
+
+#[cold]
+fn report_panic(ep: Ep, _panic: Box<dyn Any + Send>) -> Code {
+    report(ep, Failure::new(PSM2_INTERNAL_ERR, "tagwire panicked"))
 }
 
 #[cold]

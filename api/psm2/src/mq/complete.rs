@@ -6,7 +6,7 @@ use super::request::State;
 use super::{Report, Request};
 use crate::abi::*;
 use crate::endpoint::Open;
-use crate::error::{Failure, Outcome, call, given, invalid};
+use crate::error::{Failure, Outcome, call, fast_path, given, invalid};
 
 /// `psmi_mq_status_copy_user_t`.
 pub type StatusCopy = unsafe extern "C" fn(&RequestUser, *mut c_void, c_int) -> c_int;
@@ -28,24 +28,42 @@ fn finish<S: Report>(
     }
 }
 
-#[inline(never)]
-fn wait_for(request: &Request) -> Outcome<()> {
-    request.endpoint().wait_for(|_| !request.is_pending())
+/// Frees a request that has succeeded.
+#[inline(always)]
+fn test<S: Report, const WAIT: bool>(mut handle: Option<&mut Req>, mut status: Out<S>) -> Code {
+    let mut quickly = || {
+        let handle = handle.as_deref_mut()?;
+        let request = (*handle)?;
+        request.endpoint().quickly(|open| {
+            if request.state.get() != State::Done || request.user.error_code.get() != PSM2_OK {
+                return None;
+            }
+            open.requests.release_done(request);
+            S::give(status.as_deref_mut(), &request.user);
+            *handle = None;
+            Some(PSM2_OK)
+        })
+    };
+    quickly().unwrap_or_else(|| test_any::<S, WAIT>(handle, status))
 }
 
-#[inline(always)]
-fn test<S: Report, const WAIT: bool>(handle: Option<&mut Req>, mut status: Out<S>) -> Code {
+/// It is `extern` so that it cannot unwind, which lets the fast path jump here.
+#[inline(never)]
+extern "C" fn test_any<S: Report, const WAIT: bool>(
+    handle: Option<&mut Req>,
+    mut status: Out<S>,
+) -> Code {
     let request = handle.as_deref().copied().flatten();
     call(request.map(Request::endpoint), || {
         let (handle, Some(request)) = (given(handle, "req")?, request) else {
             return Ok(PSM2_OK);
         };
         let endpoint = request.endpoint();
-        let mut ended = endpoint.with(|open| finish(open, request, &mut status))?;
-        while WAIT && ended.is_none() {
-            wait_for(request)?;
-            ended = endpoint.with(|open| finish(open, request, &mut status))?;
-        }
+        let finish = |open: &mut Open| finish(open, request, &mut status);
+        let ended = match WAIT {
+            true => endpoint.wait_for(|_| !request.is_pending(), finish)?,
+            false => endpoint.with(finish)?,
+        };
         let Some(code) = ended else {
             return Ok(PSM2_MQ_NO_COMPLETIONS);
         };
@@ -84,7 +102,27 @@ pub extern "C" fn psm2_mq_wait(request: Option<&mut Req>, status: Out<Status>) -
 }
 
 #[inline(always)]
-fn peek<S: Report>(mq: Ep, out: Out<Req>, mut status: Out<S>) -> Code {
+fn peek<S: Report>(mq: Ep, mut out: Out<Req>, mut status: Out<S>) -> Code {
+    let quickly = || {
+        let (endpoint, out) = (mq?, out.as_deref_mut()?);
+        endpoint.quickly(|open| {
+            if open.requests.oldest_done().is_none() {
+                if open.active.is_used {
+                    return None;
+                }
+                endpoint.host.note_polled();
+                open.progress();
+            }
+            let oldest = open.requests.oldest_done();
+            oldest.inspect(|request| S::give(status.as_deref_mut(), &request.user));
+            Some(hand_over(oldest, out))
+        })
+    };
+    fast_path(quickly).unwrap_or_else(|| peek_any(mq, out, status))
+}
+
+#[inline(never)]
+extern "C" fn peek_any<S: Report>(mq: Ep, out: Out<Req>, mut status: Out<S>) -> Code {
     call(mq, || {
         let out = given(out, "req")?;
         let oldest = given(mq, "the queue")?.poll(|open| {

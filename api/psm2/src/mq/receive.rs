@@ -127,23 +127,8 @@ impl Open {
         let op = unsafe { self.engine.recv(source, filter, buffer.into(), post) }?;
         self.requests.begin(request, State::Receiving);
         request.ticket.set(op.0);
-        self.complete_if_ended(op);
+        self.collect_after(Some(request));
         Ok(())
-    }
-
-    /// Completes a new receive if its message was waiting.
-    #[inline(always)]
-    fn complete_if_ended(&mut self, op: OpId) {
-        if self.engine.peek(self.requests.queue).is_some() {
-            self.complete_waiting(op);
-        }
-    }
-
-    #[inline(never)]
-    fn complete_waiting(&mut self, op: OpId) {
-        if let Some(ended) = self.engine.take(op) {
-            self.complete(ended, true);
-        }
     }
 }
 
@@ -225,7 +210,7 @@ pub unsafe extern "C" fn psm2_mq_imrecv(
             request.state.set(State::Receiving);
             request.ticket.set(op.0);
             user.describe(user.peer.get(), user.tag.0.get(), buffer, context);
-            open.complete_if_ended(op);
+            open.collect_after(Some(request));
             Ok(PSM2_OK)
         })
     })

@@ -13,10 +13,10 @@ use tagwire::{ErrorKind, Peer};
 
 use super::statistics::Tally;
 use super::words_of;
-use crate::Endpoint;
 use crate::abi::*;
 use crate::endpoint::Open;
 use crate::error::{Outcome, code_of, tell};
+use crate::{Endpoint, Epaddr};
 
 /// The context of a send that completed when it was copied. Only its failure is heard of.
 pub(super) const NO_REQUEST: u64 = 0;
@@ -53,6 +53,23 @@ pub struct Request {
 unsafe impl Sync for Request {}
 
 impl Request {
+    #[inline(always)]
+    pub(super) fn describe_send(
+        &self,
+        to: &'static Epaddr,
+        tag: TagWords,
+        buffer: *const c_void,
+        len: u32,
+        context: *mut c_void,
+    ) {
+        let bytes = Span {
+            start: buffer.cast_mut().cast(),
+            len: len as usize,
+        };
+        self.user.describe(Some(to), tag, bytes, context);
+        self.user.send_msglen.set(len);
+    }
+
     /// Asked under the endpoint's lock.
     #[inline(always)]
     pub(super) fn is_pending(&self) -> bool {
@@ -97,6 +114,12 @@ impl Requests {
     #[inline(always)]
     pub(super) fn next(&mut self) -> Outcome<&'static Request> {
         self.first_free.map_or_else(|| self.grow(), Ok)
+    }
+
+    /// The same, if that takes no allocation.
+    #[inline(always)]
+    pub(super) fn spare(&self) -> Req {
+        self.first_free
     }
 
     /// Takes the request that `next` gave.
@@ -178,6 +201,13 @@ impl Requests {
         request.state.set(State::Dequeued);
     }
 
+    /// Frees a request that is on the list of completed ones.
+    #[inline(always)]
+    pub(super) fn release_done(&mut self, request: &'static Request) {
+        self.dequeue(request);
+        self.list_as_free(request);
+    }
+
     /// Frees a request if it has completed, and returns whether it had.
     #[inline(always)]
     pub(super) fn release(&mut self, request: &'static Request) -> bool {
@@ -212,19 +242,25 @@ impl Open {
     /// Completes the requests whose operations have ended, and returns whether there were any.
     #[inline(always)]
     pub(crate) fn collect(&mut self) -> bool {
+        self.collect_after(None)
+    }
+
+    /// The same, just after `newest` was posted: if that has ended, its message was waiting.
+    #[inline(always)]
+    pub(super) fn collect_after(&mut self, newest: Req) -> bool {
         let any = self.engine.peek(self.requests.queue).is_some();
         if any {
-            self.collect_all();
+            self.collect_all(newest.map_or(0, |request| ptr::from_ref(request).addr() as u64));
         }
         any
     }
 
     #[inline(never)]
-    fn collect_all(&mut self) {
+    fn collect_all(&mut self, newest: u64) {
         while let Some(completion) = self.engine.pop(self.requests.queue) {
             match completion.context {
                 NO_REQUEST => self.report_loss(completion),
-                _ => self.complete(completion, false),
+                context => self.complete(completion, context == newest),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Sends.
 
 use std::ffi::{c_uint, c_void};
+use std::ptr::{self, NonNull};
 
 use tagwire::raw::{Flags, Inject, OpId, Post, Span};
 use tagwire::{Envelope, ErrorKind};
@@ -9,7 +10,7 @@ use super::request::{NO_REQUEST, State};
 use super::{psm2_mq_irecv2, span_of, tag_of, words_of_short};
 use crate::abi::*;
 use crate::endpoint::Open;
-use crate::error::{Outcome, call, given};
+use crate::error::{Outcome, call, fast_path, given};
 use crate::{Endpoint, Epaddr};
 
 impl Open {
@@ -29,7 +30,7 @@ impl Open {
         let envelope = Envelope::tagged(tag_of(tag));
         let is_buffered = !is_sync && bytes.len <= self.peers.buffered_limit(to.way);
         // SAFETY: the caller's promise.
-        let op = if is_buffered && unsafe { self.send_buffered(to, envelope, bytes) }? {
+        let op = if is_buffered && self.send_buffered(to, envelope, unsafe { bytes.bytes() })? {
             None
         } else {
             // SAFETY: the caller's promise.
@@ -40,30 +41,22 @@ impl Open {
         Ok(op)
     }
 
-    /// Sends now or from a copy. Returns false if the send must wait for its peer as a long one
-    /// does: the budget for copies is spent, or the link was lost and the peer may be too.
-    ///
-    /// # Safety
-    /// `bytes` is readable.
+    /// The usual send: a short one, on a link that has room and credit for it.
     #[inline(always)]
-    unsafe fn send_buffered(
-        &mut self,
-        to: &Epaddr,
-        envelope: Envelope,
-        bytes: Span,
-    ) -> Outcome<bool> {
-        // SAFETY: the caller's promise.
-        let payload = unsafe { bytes.bytes() };
-        if bytes.len <= self.inline_limit
-            && self.engine.inject(to.peer, envelope, payload)? == Inject::Sent
-        {
-            return Ok(true);
+    fn send_now(&mut self, to: &Epaddr, tag: TagWords, payload: &[u8]) -> Option<()> {
+        if payload.len() > self.peers.inline_limit(to.way) {
+            return None;
         }
-        self.send_copy(to, envelope, payload)
+        let sent = self
+            .engine
+            .inject(to.peer, Envelope::tagged(tag_of(tag)), payload);
+        matches!(sent, Ok(Inject::Sent))
+            .then(|| self.requests.tally.sent(to.way, payload.len(), true))
     }
 
-    #[inline(never)]
-    fn send_copy(&mut self, to: &Epaddr, envelope: Envelope, payload: &[u8]) -> Outcome<bool> {
+    /// Sends now or from a copy. Returns false if the send must wait for its peer as a long one
+    /// does: the budget for copies is spent, or the link was lost and the peer may be too.
+    fn send_buffered(&mut self, to: &Epaddr, envelope: Envelope, payload: &[u8]) -> Outcome<bool> {
         if self.engine.is_connected(to.peer) != Ok(true) {
             return Ok(false);
         }
@@ -107,11 +100,11 @@ impl Endpoint {
     /// Waits for a send that has no request.
     #[inline(never)]
     pub(crate) fn wait_for_send(&self, op: OpId) -> Outcome {
-        self.wait_for(|open| !open.engine.is_pending(op))?;
-        self.with(|Open { engine, .. }| {
+        let finish = |Open { engine, .. }: &mut Open| {
             let failure = engine.take(op).and_then(|ended| engine.explain(ended));
             failure.map_or(Ok(PSM2_OK), |cause| Err(cause.into()))
-        })
+        };
+        self.wait_for(|open| !open.engine.is_pending(op), finish)
     }
 }
 
@@ -121,12 +114,57 @@ fn checked(mq: Ep, to: Addr) -> Outcome<(&'static Endpoint, &'static Epaddr)> {
     to.peer_of(endpoint).map(|_| (endpoint, to))
 }
 
+/// The arguments of a send that may take the fast path, which leaves every error to the other.
+///
+/// # Safety
+/// `buffer` is null, or has `len` readable bytes.
+#[inline(always)]
+unsafe fn usual<'a>(
+    (mq, to): (Ep, Addr),
+    flags: u32,
+    buffer: *const c_void,
+    len: u32,
+) -> Option<(&'static Epaddr, &'a [u8])> {
+    let to = to.filter(|to| ptr::eq(to.endpoint, mq.map_or(ptr::null(), ptr::from_ref)))?;
+    let start = match NonNull::new(buffer.cast_mut()) {
+        Some(start) => start.cast(),
+        None if len == 0 => NonNull::dangling(),
+        None => return None,
+    };
+    // SAFETY: the caller's promise.
+    let payload = unsafe { NonNull::slice_from_raw_parts(start, len as usize).as_ref() };
+    (flags & PSM2_MQ_FLAG_SENDSYNC == 0).then_some((to, payload))
+}
+
 /// Sends a message, and returns once its buffer is free.
 ///
 /// # Safety
 /// `buffer` has `len` readable bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn psm2_mq_send2(
+    mq: Ep,
+    to: Addr,
+    flags: u32,
+    tag: Option<&TagWords>,
+    buffer: *const c_void,
+    len: u32,
+) -> Code {
+    let quickly = || {
+        // SAFETY: the caller's promise.
+        let (to, payload) = unsafe { usual((mq, to), flags, buffer, len) }?;
+        let tag = *tag?;
+        to.endpoint
+            .quickly(|open| open.send_now(to, tag, payload))?;
+        Some(PSM2_OK)
+    };
+    // SAFETY: the caller's promise.
+    fast_path(quickly).unwrap_or_else(|| unsafe { send_any(mq, to, flags, tag, buffer, len) })
+}
+
+/// # Safety
+/// As for [`psm2_mq_send2`].
+#[inline(never)]
+unsafe extern "C" fn send_any(
     mq: Ep,
     to: Addr,
     flags: u32,
@@ -173,6 +211,39 @@ pub unsafe extern "C" fn psm2_mq_isend2(
     buffer: *const c_void,
     len: u32,
     context: *mut c_void,
+    mut out: Out<Req>,
+) -> Code {
+    let quickly = || {
+        // SAFETY: the caller's promise.
+        let (to, payload) = unsafe { usual((mq, to), flags, buffer, len) }?;
+        let (tag, out) = (*tag?, out.as_deref_mut()?);
+        to.endpoint.quickly(|open| {
+            let request = open.requests.spare()?;
+            request.describe_send(to, tag, buffer, len, context);
+            open.send_now(to, tag, payload)?;
+            open.requests.begin(request, State::Sending);
+            open.requests.list_as_done(request);
+            out.write(Some(request));
+            Some(PSM2_OK)
+        })
+    };
+    fast_path(quickly).unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        unsafe { isend_any(mq, to, flags, tag, buffer, len, context, out) }
+    })
+}
+
+/// # Safety
+/// As for [`psm2_mq_isend2`].
+#[inline(never)]
+unsafe extern "C" fn isend_any(
+    mq: Ep,
+    to: Addr,
+    flags: u32,
+    tag: Option<&TagWords>,
+    buffer: *const c_void,
+    len: u32,
+    context: *mut c_void,
     out: Out<Req>,
 ) -> Code {
     call(mq, || {
@@ -184,8 +255,7 @@ pub unsafe extern "C" fn psm2_mq_isend2(
             // SAFETY: the caller's promise.
             let op = unsafe { open.send(to, flags, tag, bytes) }?;
             open.requests.begin(request, State::Sending);
-            request.user.describe(Some(to), tag, bytes, context);
-            request.user.send_msglen.set(len);
+            request.describe_send(to, tag, buffer, len, context);
             out.write(Some(request));
             match op {
                 None => open.requests.list_as_done(request),

@@ -78,6 +78,39 @@ impl<T: Driven> Hosted<T> {
         self.lock.try_lock().then(|| Guard(self, PhantomData))
     }
 
+    /// Runs `action` under the lock if that takes no call at all: the lock is biased to this thread,
+    /// and no one sleeps here. A fast path that falls back on [`lock`](Self::lock) thus has no
+    /// registers to save.
+    ///
+    /// # Safety
+    /// This thread does not hold the lock.
+    #[inline(always)]
+    pub unsafe fn if_uncontended<R>(&self, action: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        struct Unlock<'a>(&'a Lock);
+
+        impl Drop for Unlock<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                // SAFETY: it is made right after a plain lock.
+                unsafe { self.0.unlock_plainly() }
+            }
+        }
+
+        // SAFETY: the caller's promise.
+        if !unsafe { self.lock.try_lock_plainly() } {
+            return None;
+        }
+        let _unlock = Unlock(&self.lock);
+        // SAFETY: we hold the lock.
+        action(unsafe { &mut *self.state.get() })
+    }
+
+    /// Has a progress thread stand back, as [`Guard::progress`] does.
+    #[inline(always)]
+    pub fn note_polled(&self) {
+        self.polled.store(true, Relaxed);
+    }
+
     /// Takes the lock for a progress thread.
     pub(super) fn lock_as_helper(&self) -> Guard<'_, T> {
         self.lock.lock_as_helper();
@@ -129,7 +162,7 @@ impl<T: Driven> Guard<'_, T> {
     /// [`Driven::progress`] on the program's behalf: a progress thread then stands back.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        self.0.polled.store(true, Relaxed);
+        self.0.note_polled();
         T::progress(self)
     }
 

@@ -109,6 +109,34 @@ impl Lock {
         false
     }
 
+    /// Locks if this thread owns the bias and a [plain unlock](Self::unlock_plainly) will do.
+    ///
+    /// # Safety
+    /// This thread does not hold the lock.
+    #[inline(always)]
+    pub unsafe fn try_lock_plainly(&self) -> bool {
+        let me = thread::current();
+        if self.biased_to.load(Relaxed) != me {
+            return false;
+        }
+        self.inside.store(true, Relaxed);
+        // `end_bias` makes this a full fence whenever that matters.
+        compiler_fence(SeqCst);
+        let plain = self.biased_to.load(Relaxed) == me && self.duties.get() == 0;
+        if !plain {
+            std::hint::cold_path();
+            self.inside.store(false, Release);
+        }
+        plain
+    }
+
+    /// # Safety
+    /// This thread got the lock from [`try_lock_plainly`](Self::try_lock_plainly).
+    #[inline(always)]
+    pub unsafe fn unlock_plainly(&self) {
+        self.inside.store(false, Release);
+    }
+
     #[cold]
     fn lock_contended(&self) {
         let (me, biased_to) = (thread::current(), self.biased_to.load(Relaxed));

@@ -2,8 +2,8 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread::{self};
 use std::time::{Duration, Instant};
 
 use super::lock::STREAK;
@@ -71,7 +71,14 @@ fn no_update_is_lost_as_the_bias_comes_and_goes() {
             }
         });
         while !visitor.is_finished() {
-            add(host.lock());
+            let add_quickly = |count: &mut Count| {
+                count.0 = black_box(count.0) + 1;
+                Some(())
+            };
+            // SAFETY: this thread holds no guard.
+            if turns % 2 == 0 || unsafe { host.if_uncontended(add_quickly) }.is_none() {
+                add(host.lock());
+            }
             turns += 1;
         }
     });
@@ -184,35 +191,33 @@ fn a_wait_on_several_engines_hears_each_and_its_wakeup() {
 
 #[test]
 fn traffic_leaves_asleep_the_waiters_that_it_does_not_concern() {
-    const WAITERS: u64 = 16;
-    const MESSAGES: u32 = 1000;
+    const WAITERS: usize = 16;
     let ((a, b, to_b), wakeup) = (pair(), Wakeup::new());
-    let (hosts, own_looks) = ([b], AtomicU32::new(0));
+    let (hosts, has_run) = ([b], [const { AtomicBool::new(false) }; WAITERS]);
+    let count_runners = || has_run.iter().filter(|it| it.swap(false, SeqCst)).count();
     thread::scope(|scope| {
-        for tag in 100..100 + WAITERS {
-            let (hosts, wakeup, own_looks) = (&hosts, &wakeup, &own_looks);
+        for (tag, has_run) in (100..).zip(&has_run) {
+            let (hosts, wakeup) = (&hosts, &wakeup);
             scope.spawn(move || {
-                let me: ThreadId = thread::current().id();
+                let me = thread::current().id();
                 let waited = Wait::new(wakeup, Some(LONG)).until(hosts, |engine| {
-                    own_looks.fetch_add(u32::from(thread::current().id() == me), SeqCst);
+                    has_run.fetch_or(thread::current().id() == me, SeqCst);
                     has(engine, tag)
                 });
                 assert_eq!(waited, Waited::Ready);
             });
         }
+        // A waiter that was slow to settle may spoil a round, but waking them all spoils each.
         until(|| {
-            own_looks.store(0, SeqCst);
-            thread::sleep(Duration::from_millis(50));
-            own_looks.load(SeqCst) == 0 && hosts[0].lock().parts().1.len() == WAITERS as usize
+            count_runners();
+            for _ in 0..20 {
+                send(&a, to_b, 1);
+                hosts[0].lock().progress();
+                thread::sleep(Duration::from_millis(1));
+            }
+            hosts[0].lock().parts().1.len() == WAITERS && count_runners() <= 1
         });
-        let start = Instant::now();
-        for _ in 0..MESSAGES {
-            hosts[0].lock().progress();
-        }
-        // One waiter stands by, and looks twice each time that its short timer runs out.
-        let allowed = 20 + start.elapsed().as_micros() as u32 / 10;
-        assert!(own_looks.load(SeqCst) < allowed.max(MESSAGES));
-        (100..100 + WAITERS).for_each(|tag| send(&a, to_b, tag));
+        (100..).take(WAITERS).for_each(|tag| send(&a, to_b, tag));
     });
 }
 
