@@ -3,27 +3,15 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[cfg(not(target_os = "illumos"))]
-use libc::ppoll;
 use tagwire_core::{Descriptor, ErrorKind, Instant, Platform, Result, error};
 
 use crate::errno::{OrExplain, check, retry};
-use crate::readiness::{Interest, PollSet, Readiness, pollfd};
-
-// illumos has it too, but the `libc` crate does not say so.
-#[cfg(target_os = "illumos")]
-unsafe extern "C" {
-    fn ppoll(
-        members: *mut libc::pollfd,
-        len: libc::nfds_t,
-        timeout: *const libc::timespec,
-        signals: *const libc::sigset_t,
-    ) -> libc::c_int;
-}
+use crate::readiness::{Interest, PollSet, Readiness};
+use crate::wait::{self, Doorbell};
 
 /// A device has one descriptor, so this is a limit on devices.
 const MAX_WATCHED: usize = 31;
@@ -69,8 +57,7 @@ pub struct Host<S: System> {
     host: u32,
     /// The process that opened the endpoint.
     process: u32,
-    woken: File,
-    waker: Option<File>,
+    doorbell: Doorbell,
     watched: Mutex<Watched<S::Readiness>>,
 }
 
@@ -83,7 +70,7 @@ struct Watched<R> {
 impl<S: System> Host<S> {
     /// Opens what [`Platform::wake`] needs.
     pub fn new() -> Result<Self> {
-        let (woken, waker) = S::waker().or_explain("open a descriptor for wake-ups")?;
+        let doorbell = Doorbell::new::<S>().or_explain("open a descriptor for wake-ups")?;
         let watched = Watched {
             descriptors: Vec::new(),
             set: None,
@@ -91,8 +78,7 @@ impl<S: System> Host<S> {
         Ok(Self {
             host: S::host(),
             process: std::process::id(),
-            woken: woken.into(),
-            waker: waker.map(File::from),
+            doorbell,
             watched: Mutex::new(watched),
         })
     }
@@ -178,36 +164,32 @@ impl<S: System> Platform for Host<S> {
     }
 
     fn sleep(&self, until: Instant) {
-        let mut members = [pollfd(self.woken.as_raw_fd(), Interest::READ); 1 + MAX_WATCHED];
+        let mut members = [wait::Watched::new(self.doorbell.descriptor()); 1 + MAX_WATCHED];
         let mut len = 1;
         for descriptor in &self.watched().descriptors {
-            members[len].fd = *descriptor;
+            members[len] = wait::Watched::new(*descriptor);
             len += 1;
         }
-        let left = until - self.now();
-        let timeout = libc::timespec {
-            tv_sec: left.as_secs().min(i32::MAX as u64) as _,
-            tv_nsec: left.subsec_nanos() as _,
-        };
-        // SAFETY: `members` holds `len` entries. A signal only ends the sleep early.
-        let ready = unsafe { ppoll(members.as_mut_ptr(), len as _, &timeout, std::ptr::null()) };
-        if check(ready).is_ok() && members[0].revents != 0 {
-            let mut wakes = [0; 512];
-            while retry(|| (&self.woken).read(&mut wakes)).is_ok_and(|len| len == wakes.len()) {}
+        // A signal only ends the sleep early.
+        let slept = wait::sleep(&mut members[..len], Some(until - self.now()));
+        if slept.is_ok() && members[0].is_ready() {
+            self.doorbell.clear();
         }
     }
 
     fn wake(&self) {
-        let mut waker = self.waker.as_ref().unwrap_or(&self.woken);
-        // This fails only when the descriptor is full of earlier wake-ups.
-        let _ = retry(|| waker.write(&1u64.to_ne_bytes()));
+        self.doorbell.ring();
     }
 
     fn descriptor(&self) -> Result<Descriptor> {
         let mut watched = self.watched();
         if watched.set.is_none() {
             let mut set = S::Readiness::new()?;
-            for descriptor in watched.descriptors.iter().chain([&self.woken.as_raw_fd()]) {
+            for descriptor in watched
+                .descriptors
+                .iter()
+                .chain([&self.doorbell.descriptor()])
+            {
                 set.add(*descriptor, 0, Interest::READ)?;
             }
             watched.set = Some(set);
@@ -219,6 +201,7 @@ impl<S: System> Platform for Host<S> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::fd::AsRawFd;
     use std::time::Duration;
 
     use super::*;

@@ -36,8 +36,6 @@ pub(crate) struct Open {
     pub peers: Peers,
     pub active: Active,
     pub service_level: u8,
-    /// `psm2_mq_init` has applied its options.
-    pub has_queue: bool,
 }
 
 impl Slot {
@@ -99,7 +97,6 @@ impl Endpoint {
             peers,
             active: Active::default(),
             service_level: choices.service_level,
-            has_queue: false,
             engine,
         }));
         Ok(endpoint)

@@ -190,7 +190,8 @@ pub unsafe extern "C" fn psm2_mq_getopt(mq: Ep, option: c_int, value: *mut c_voi
     }
 }
 
-/// Gives the matched queue of an endpoint, after setting these options if this is the first call.
+/// Gives the matched queue of an endpoint, after setting these options. As in the real library,
+/// though not in its header, every call sets them.
 ///
 /// # Safety
 /// `options` has `count` items, each as [`psm2_mq_setopt`] requires.
@@ -203,9 +204,7 @@ pub unsafe extern "C" fn psm2_mq_init(
     mq: Out<Ep>,
 ) -> Code {
     call(ep, || {
-        let endpoint = given(ep, "the endpoint")?;
-        let has_queue = endpoint.with(|open| Ok(open.has_queue))?;
-        let count = if has_queue { 0 } else { count };
+        given(ep, "the endpoint")?.with(|_| Ok(()))?;
         // SAFETY: the caller's promise.
         for OptionKey { key, value } in unsafe { array(options, count, "opts") }? {
             // SAFETY: the caller's promise.
@@ -215,10 +214,7 @@ pub unsafe extern "C" fn psm2_mq_init(
             }
         }
         given(mq, "mq")?.write(ep);
-        endpoint.with(|open| {
-            open.has_queue = true;
-            Ok(PSM2_OK)
-        })
+        Ok(PSM2_OK)
     })
 }
 

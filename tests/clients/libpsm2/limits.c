@@ -145,19 +145,6 @@ static void a_raised_threshold_completes_long_sends_without_their_receives(void)
     end_job(&pair);
 }
 
-static void only_the_first_mq_init_sets_options(void)
-{
-    start_library();
-    endpoint own;
-    OK(psm2_ep_open(JOB_KEY, NULL, &own.ep, &own.id));
-    for (uint32_t limit = 100, found; limit <= 200; limit += 100) {
-        struct psm2_optkey option = {PSM2_MQ_RNDV_SHM_SZ, &limit};
-        OK(psm2_mq_init(own.ep, 0, &option, 1, &own.mq));
-        OK(psm2_mq_getopt(own.mq, PSM2_MQ_RNDV_SHM_SZ, &found));
-        EQUAL(found, 100);
-    }
-}
-
 static void a_card_with_no_free_context_fails_the_open(void)
 {
     setenv("PSM2_DEVICES", "self,shm,hfi1-model", 1);
@@ -250,7 +237,6 @@ int main(int count, char **words)
         CASE(the_next_send_after_a_lost_link_connects_again),
         CASE(over_a_million_receives_can_be_posted),
         CASE(a_raised_threshold_completes_long_sends_without_their_receives),
-        CASE(only_the_first_mq_init_sets_options),
         CASE(a_card_with_no_free_context_fails_the_open),
         CASE(a_connect_ends_at_the_first_error_or_the_variable),
         CASE(a_lost_peers_completion_does_not_wait_for_a_slow_one),
