@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 
 pub use pending::Pending;
 
-use crate::raw::host::{Hosted, Progress, Wait, Waited, Wakeup};
+use crate::raw::host::{Hosted, Progress, Wait, Waited, Wakeup, Worker};
 use crate::raw::memory::try_arc;
 use crate::{
     Endpoint, Envelope, ErrorKind, Filter, Op, Peer, ProgressThread, Result, Source, Target,
 };
-use tasks::{State, TaskThread};
+use tasks::State;
 
 /// An [`Endpoint`] behind a fair lock, which no thread holds while it waits. Clones share it, and
 /// the last one closes it.
@@ -30,7 +30,7 @@ pub struct SharedEndpoint(Arc<Shared>);
 struct Shared {
     // The threads come first, so that they have ended when the endpoint closes.
     progress: Mutex<Option<Progress<State>>>,
-    tasks: Mutex<Option<TaskThread>>,
+    tasks: Mutex<Option<Worker>>,
     host: Arc<Hosted<State>>,
     /// For the threads that wait. Nothing wakes it, as all their news comes under the lock.
     wakeup: Wakeup,
@@ -124,9 +124,12 @@ impl SharedEndpoint {
     /// Sees to it that a thread wakes tasks. `is_first` says that no other task waits.
     fn serve_tasks(&self, is_first: bool) -> Result<()> {
         match &mut *self.0.tasks.lock() {
-            Some(thread) if is_first => thread.resume(),
+            Some(thread) if is_first => thread.wake(),
             Some(_) => {}
-            none => *none = Some(TaskThread::start(self.0.host.clone())?),
+            none => {
+                let host = self.0.host.clone();
+                *none = Some(Worker::start(move |control| tasks::serve(&host, control))?);
+            }
         }
         Ok(())
     }

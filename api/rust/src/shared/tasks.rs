@@ -1,15 +1,11 @@
 //! The tasks that await a shared endpoint's operations, and the thread that wakes them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
 
-use crate::raw::host::{Driven, Hosted, Wait, Wakeup};
-use crate::raw::memory::try_arc;
-use crate::raw::{Engine, OpId, spawn_thread};
-use crate::{Endpoint, Result};
+use crate::Endpoint;
+use crate::raw::host::{Control, Driven, Hosted};
+use crate::raw::{Engine, OpId};
 
 /// What lies behind a shared endpoint's lock.
 pub(super) struct State {
@@ -41,55 +37,9 @@ impl State {
     }
 }
 
-/// A thread that makes progress while any task waits. Dropping this ends it.
-pub(super) struct TaskThread {
-    control: Arc<Control>,
-    thread: Option<JoinHandle<()>>,
-}
-
-#[derive(Default)]
-struct Control {
-    stop: AtomicBool,
-    wakeup: Wakeup,
-}
-
-impl TaskThread {
-    /// This neither blocks nor parks, as it runs inside an executor's `poll`.
-    pub fn start(host: Arc<Hosted<State>>) -> Result<Self> {
-        let control = try_arc(Control::default())?;
-        let theirs = control.clone();
-        let thread = spawn_thread("tagwire", move || serve(&host, &theirs))?;
-        Ok(Self {
-            control,
-            thread: Some(thread),
-        })
-    }
-
-    /// Tells the thread that a task waits, where none did.
-    pub fn resume(&self) {
-        self.control.wakeup.wake();
-    }
-}
-
-impl Drop for TaskThread {
-    fn drop(&mut self) {
-        self.control.stop.store(true, SeqCst);
-        self.control.wakeup.wake();
-        // Waking a task may drop the last handle, on that very thread.
-        let is_other = |handle: &JoinHandle<()>| handle.thread().id() != thread::current().id();
-        if let Some(thread) = self.thread.take().filter(is_other) {
-            // A handler's panic has been printed already.
-            let _ = thread.join();
-        }
-    }
-}
-
-fn serve(host: &Hosted<State>, control: &Control) {
-    loop {
-        let mut wait = Wait::new(&control.wakeup, None);
-        if control.stop.load(SeqCst) {
-            return;
-        }
+/// Makes progress while any task waits. It must be woken when one does where none did.
+pub(super) fn serve(host: &Hosted<State>, control: &Control) {
+    while let Some(mut wait) = control.next_wait() {
         let mut state = host.lock();
         let (waker, is_needed) = (state.next_waker(), !state.wakers.is_empty());
         // An executor may poll the task from inside `wake`.

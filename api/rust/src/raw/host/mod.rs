@@ -7,6 +7,7 @@
 
 #[cfg(target_os = "linux")]
 mod alarm;
+mod close;
 mod hosted;
 mod idleness;
 mod lock;
@@ -17,6 +18,7 @@ mod sleepers;
 mod tests;
 mod wait;
 mod wakeup;
+mod worker;
 
 #[cfg(target_os = "linux")]
 pub use alarm::Alarm;
@@ -26,3 +28,4 @@ pub(crate) use progress::SETTINGS;
 pub use progress::{Progress, ProgressThread};
 pub use wait::{Neighbours, Wait, Waited};
 pub use wakeup::Wakeup;
+pub(crate) use worker::{Control, Worker};

@@ -2,18 +2,17 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tagwire_core::error;
 use tagwire_core::settings::{Kind, Setting, Settings};
 
-use super::{Driven, Hosted, Wait, Wakeup};
+use super::{Control, Driven, Hosted, Worker};
+use crate::raw::affinity;
 use crate::raw::memory::{try_arc, try_push};
-use crate::raw::{affinity, spawn_thread};
 use crate::{Options, Result};
 
 static INTERVAL: Setting = Setting {
@@ -101,11 +100,11 @@ impl ProgressThread {
     }
 
     /// Runs `work` on a new thread, once that is on its CPUs.
-    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    fn spawn(&self, work: impl FnOnce(&Control) + Send + 'static) -> Result<Worker> {
         // A channel would park this thread, and so swallow a wake-up meant for an executor on it.
         let pinned = try_arc((Mutex::new(None), Condvar::new()))?;
         let (cpus, report) = (self.cpus.clone(), pinned.clone());
-        let thread = spawn_thread("tagwire", move || {
+        let thread = Worker::start(move |control| {
             let outcome = match cpus.is_empty() {
                 true => Ok(()),
                 false => affinity::pin_this_thread(&cpus),
@@ -114,7 +113,7 @@ impl ProgressThread {
             *report.0.lock() = Some(outcome);
             report.1.notify_one();
             if may_run {
-                work();
+                work(control);
             }
         })?;
         let mut outcome = pinned.0.lock();
@@ -132,10 +131,9 @@ impl ProgressThread {
 /// A thread that runs the engines which the program is not polling. It takes no signals. Dropping
 /// this ends it. `H` is how it holds an engine.
 pub struct Progress<T: Driven, H = Arc<Hosted<T>>> {
+    // First, so that the engines are let go of here and not on that thread.
+    thread: Worker,
     shared: Arc<Shared<H>>,
-    thread: Option<JoinHandle<()>>,
-    /// A forked child has this structure, but not the thread.
-    process: u32,
     state: std::marker::PhantomData<fn(T)>,
 }
 
@@ -143,8 +141,6 @@ struct Shared<H> {
     /// The thread holds this lock except while someone asks for it.
     hosts: Mutex<Vec<H>>,
     askers: AtomicUsize,
-    stop: AtomicBool,
-    wakeup: Wakeup,
 }
 
 impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
@@ -153,14 +149,11 @@ impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
         let shared = try_arc(Shared {
             hosts: Mutex::new(Vec::new()),
             askers: AtomicUsize::new(0),
-            stop: AtomicBool::new(false),
-            wakeup: Wakeup::new(),
         })?;
         let (theirs, interval, grace) = (shared.clone(), how.interval, how.grace.unwrap_or(GRACE));
         Ok(Self {
-            thread: Some(how.spawn(move || theirs.serve(interval, grace))?),
+            thread: how.spawn(move |control| theirs.serve(control, interval, grace))?,
             shared,
-            process: std::process::id(),
             state: std::marker::PhantomData,
         })
     }
@@ -184,46 +177,22 @@ impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
     fn hosts(&self) -> Option<MutexGuard<'_, Vec<H>>> {
         (!self.is_inherited()).then(|| {
             self.shared.askers.fetch_add(1, SeqCst);
-            self.shared.wakeup.wake();
+            self.thread.wake();
             let hosts = self.shared.hosts.lock();
             self.shared.askers.fetch_sub(1, SeqCst);
             hosts
         })
     }
-}
 
-impl<T: Driven, H> Progress<T, H> {
     /// Whether this is a forked child's copy, which has no thread.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
-    }
-}
-
-impl<T: Driven, H> Drop for Progress<T, H> {
-    fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else {
-            return;
-        };
-        if self.is_inherited() {
-            return std::mem::forget(thread);
-        }
-        self.shared.stop.store(true, SeqCst);
-        self.shared.wakeup.wake();
-        // A handler may drop the last handle, on that very thread.
-        if thread.thread().id() != std::thread::current().id() {
-            // A handler's panic has been printed already.
-            let _ = thread.join();
-        }
+        self.thread.is_inherited()
     }
 }
 
 impl<T: Driven, H: Deref<Target = Hosted<T>>> Shared<H> {
-    fn serve(&self, interval: Option<Duration>, grace: Duration) {
-        loop {
-            let wait = Wait::new(&self.wakeup, None);
-            if self.stop.load(SeqCst) {
-                return;
-            }
+    fn serve(&self, control: &Control, interval: Option<Duration>, grace: Duration) {
+        while let Some(wait) = control.next_wait() {
             if self.askers.load(SeqCst) > 0 {
                 std::thread::yield_now();
                 continue;
@@ -238,7 +207,9 @@ impl<T: Driven, H: Deref<Target = Hosted<T>>> Shared<H> {
                 let _ = try_push(&mut neglected, &**host);
             }
             if interval.is_some() {
-                neglected.iter().for_each(|host| self.catch_up(host));
+                neglected
+                    .iter()
+                    .for_each(|host| self.catch_up(control, host));
                 wait.for_helper(interval).idle();
             } else {
                 let look_again = (neglected.len() < hosts.len()).then_some(grace);
@@ -248,9 +219,9 @@ impl<T: Driven, H: Deref<Target = Hosted<T>>> Shared<H> {
     }
 
     /// Makes progress until there is no more to do, or this thread is wanted elsewhere.
-    fn catch_up(&self, host: &Hosted<T>) {
+    fn catch_up(&self, control: &Control, host: &Hosted<T>) {
         let mut worked = true;
-        while worked && !self.stop.load(Relaxed) && self.askers.load(Relaxed) == 0 {
+        while worked && !control.is_stopping() && self.askers.load(Relaxed) == 0 {
             let mut guard = host.lock_as_helper();
             worked = T::progress(&mut guard);
             guard.unlock_after_poll(worked);
