@@ -62,8 +62,9 @@ impl<F: Fabric> Shm<F> {
                         let peer = (peer, *request.caller());
                         let open = self.open(link, peer, socket, inbound, outbound);
                         open.unsent_accept = Some(accept);
-                        if let Err(error) = self.send_greeting(link) {
-                            self.lose(link, error, sink);
+                        match self.send_greeting(link) {
+                            Ok(()) => self.spare_descriptors(link, request.caller()),
+                            Err(error) => self.lose(link, error, sink),
                         }
                         return;
                     }
@@ -84,6 +85,20 @@ impl<F: Fabric> Shm<F> {
         }
         self.fabric.hang_up(socket);
         self.links.remove(link);
+    }
+
+    /// Each lent ring holds a descriptor. Once we have accepted a peer, a request of ours that
+    /// crossed its own is void, and need not hold another until the endpoint disconnects it.
+    fn spare_descriptors(&mut self, accepted: Link, remote: &Address) {
+        let is_lent = self.links[accepted].inbound().is_some_and(|it| it.is_lent);
+        for link in self.links.numbers().take_while(|_| is_lent) {
+            if let Some(State::Connecting(to)) = self.links.get_mut(link)
+                && to.handshake.remote().id() == remote.id()
+                && let Some(inbound) = &mut to.inbound
+            {
+                inbound.end_lending(&mut self.fabric);
+            }
+        }
     }
 
     /// Gathers all that a link needs before the endpoint is asked, since its yes is final.

@@ -3,7 +3,7 @@
 use tagwire_core::device::{Link, Peer, Sink};
 use tagwire_core::handshake::Greeting;
 use tagwire_core::memory::{SharedMemory, try_box};
-use tagwire_core::{Address, Error, Result};
+use tagwire_core::{Address, Error, ErrorKind, Result};
 
 use super::accept::ACCEPTS_PER_TICK;
 use super::direct::{Cookie, Reach};
@@ -16,6 +16,7 @@ use tagwire_core::link::LinkSet;
 
 /// More than a socket can hold, so only a peer that keeps sending meets it.
 pub const MESSAGES_PER_TURN: usize = 1 << 16;
+const CLOSED: Error = Error::new(ErrorKind::Closed, "the peer closed its link to us");
 
 impl<F: Fabric> Shm<F> {
     fn sets(&mut self) -> [&mut LinkSet; 5] {
@@ -194,6 +195,11 @@ impl<F: Fabric> Shm<F> {
                 }
             }
         }
+        let open = open_link(&mut self.links, link).filter(|_| error.kind() == ErrorKind::PeerLost);
+        let error = match open {
+            Some(open) if open.outbound.segment.is_closed() => CLOSED,
+            _ => error,
+        };
         self.report_lost(link, error, sink);
     }
 

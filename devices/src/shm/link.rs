@@ -38,6 +38,16 @@ pub enum State<F: Fabric> {
     Ended,
 }
 
+impl<F: Fabric> State<F> {
+    pub fn inbound(&self) -> Option<&Inbound<F>> {
+        match self {
+            Self::Connecting(to) => to.inbound.as_ref(),
+            Self::Open(open) => Some(&open.inbound),
+            Self::Accepting(_) | Self::Ended => None,
+        }
+    }
+}
+
 /// What each side says of itself, in the word of its greeting.
 #[derive(Clone, Copy)]
 pub struct Terms {
@@ -93,7 +103,7 @@ impl<F: Fabric> Inbound<F> {
 /// The peer's half of a link, checked.
 pub struct Outbound<F: Fabric> {
     pub terms: Terms,
-    segment: Segment<F::Memory>,
+    pub segment: Segment<F::Memory>,
     doorbell: Shared<Doorbell>,
     _doorbell_memory: F::Memory,
 }
@@ -156,11 +166,8 @@ impl<F: Fabric> Open<F> {
     ) -> (Self, RingPair) {
         // SAFETY: the link keeps both segments. It outlives `direct` and, by promise, the rings.
         let (ours, theirs) = unsafe { (inbound.segment.parts(), outbound.segment.parts()) };
-        let rings = RingPair {
-            reader: Reader::new(ours.0),
-            peer,
-            writer: Writer::new(theirs.0, outbound.terms.extended),
-        };
+        let writer = Writer::new(theirs.0, outbound.terms.extended);
+        let rings = RingPair::new(peer, Reader::new(ours.0), writer);
         let cookie = inbound.cookie.take();
         let open = Self {
             peer,

@@ -229,12 +229,15 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn disconnect(&mut self, link: Link) {
+        if let Some(inbound) = self.links.get(link).and_then(State::inbound) {
+            inbound.segment.mark_closed();
+        }
         self.end(link);
     }
 
     #[inline(always)]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
-        if let Some(rings) = self.rings.get(link)
+        if let Some(rings) = self.rings.get_or_closed(link)
             && rings.writer.send_short(header, payload)
         {
             if !rings.writer.is_watched() {
@@ -243,6 +246,7 @@ impl<F: Fabric> Device for Shm<F> {
             }
             return true;
         }
+        core::hint::cold_path();
         // Only a copy's address is passed on, so that the short path has the header in registers.
         // Loading it from the stack would wait for the cache miss of the message before.
         heapless::Vec::<u8, MAX_HEADER>::from_slice(header)
@@ -281,7 +285,7 @@ impl<F: Fabric> Device for Shm<F> {
 
     #[inline(always)]
     fn read_ahead(&mut self, link: Link, take: impl FnOnce(&[u8]) -> usize) {
-        if let Some(rings) = self.rings.get(link) {
+        if let Some(rings) = self.rings.get_or_closed(link) {
             rings.read_ahead::<F>(take);
             if rings.reader.owes_room() {
                 self.return_room(link);

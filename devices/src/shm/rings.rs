@@ -6,7 +6,7 @@ use tagwire_core::Result;
 use tagwire_core::device::{Flow, Link, Peer, Sink};
 
 use super::fabric::Fabric;
-use super::ring::{Bytes, Chunk, Reader, Writer};
+use super::ring::{Bytes, Chunk, Reader, Ring, Writer};
 use tagwire_core::link::LinkSet;
 
 /// Why reading a ring stopped.
@@ -21,15 +21,35 @@ pub enum Stop {
     Corrupt,
 }
 
-/// The two rings of a link.
-#[repr(C, align(64))]
+/// The two rings of a link. Its size is a power of two, so that finding it takes a shift.
+#[repr(C, align(128))]
 pub struct RingPair {
     pub reader: Reader,
-    pub peer: Peer,
+    peer: Peer,
+    is_open: bool,
     pub writer: Writer,
 }
 
 impl RingPair {
+    pub fn new(peer: Peer, reader: Reader, writer: Writer) -> Self {
+        Self {
+            reader,
+            peer,
+            is_open: true,
+            writer,
+        }
+    }
+
+    /// One that takes and yields nothing, so that a send need not ask whether its link is open.
+    fn closed() -> Self {
+        let mut writer = Writer::new(Ring::nowhere(), false);
+        writer.set_shut(true);
+        Self {
+            is_open: false,
+            ..Self::new(Peer::from_index(0), Reader::new(Ring::nowhere()), writer)
+        }
+    }
+
     /// Delivers chunks until there is a reason to stop.
     #[inline(always)]
     pub fn deliver<F: Fabric, S: Sink + ?Sized>(&mut self, sink: &mut S) -> Stop {
@@ -102,8 +122,8 @@ fn deliver_copies<S: Sink + ?Sized>(mut bytes: Bytes<'_>, peer: Peer, sink: &mut
 /// The rings of all open links, and which of them are polled.
 #[derive(Default)]
 pub struct Rings {
-    pairs: Vec<Option<RingPair>>,
-    /// Each of these has a pair. The writers of the other rings use the doorbell.
+    pairs: Vec<RingPair>,
+    /// Each of these is open. The writers of the other rings use the doorbell.
     polled: LinkSet,
 }
 
@@ -112,22 +132,30 @@ impl Rings {
     pub fn reserve(&mut self, link: Link) -> Result<()> {
         let bound = self.pairs.len().max(link as usize + 1);
         self.pairs.try_reserve(bound - self.pairs.len())?;
-        self.pairs.resize_with(bound, || None);
+        self.pairs.resize_with(bound, RingPair::closed);
         self.polled.reserve(link)
     }
 
     pub fn open(&mut self, link: Link, pair: RingPair) {
-        self.pairs[link as usize] = Some(pair);
+        self.pairs[link as usize] = pair;
     }
 
-    pub fn close(&mut self, link: Link) -> Option<RingPair> {
+    pub fn close(&mut self, link: Link) {
         self.polled.remove(link);
-        self.pairs.get_mut(link as usize)?.take()
+        if let Some(pair) = self.get(link) {
+            *pair = RingPair::closed();
+        }
     }
 
     #[inline(always)]
     pub fn get(&mut self, link: Link) -> Option<&mut RingPair> {
-        self.pairs.get_mut(link as usize)?.as_mut()
+        self.get_or_closed(link).filter(|pair| pair.is_open)
+    }
+
+    /// Like [`get`](Self::get), but it may give a closed pair for a link that is not open.
+    #[inline(always)]
+    pub fn get_or_closed(&mut self, link: Link) -> Option<&mut RingPair> {
+        self.pairs.get_mut(link as usize)
     }
 
     pub fn start_polling(&mut self, link: Link) {
@@ -143,10 +171,8 @@ impl Rings {
     /// Goes on polling only the rings for which `keep` returns true.
     pub fn retain_polled(&mut self, mut keep: impl FnMut(Link, &mut RingPair) -> bool) {
         let pairs = &mut self.pairs;
-        self.polled.retain(|link| {
-            let pair = pairs[link as usize].as_mut();
-            pair.is_some_and(|pair| keep(link, pair))
-        });
+        self.polled
+            .retain(|link| keep(link, &mut pairs[link as usize]));
     }
 
     /// The first polled ring from place `from` on that holds a chunk, with its place and link.
@@ -154,11 +180,8 @@ impl Rings {
     pub fn next_ready(&mut self, from: usize) -> Option<(usize, Link, &mut RingPair)> {
         let mut place = from;
         while let Some(&link) = self.polled.get(place) {
-            // SAFETY: only a link with a pair is inserted, and `close` removes it first.
-            let pair = unsafe {
-                let entry = self.pairs.as_mut_ptr().add(link as usize);
-                (*entry).as_mut().unwrap_unchecked()
-            };
+            // SAFETY: only a link with a pair is inserted, and `pairs` never shrinks.
+            let pair = unsafe { &mut *self.pairs.as_mut_ptr().add(link as usize) };
             pair.reader.anticipate();
             if !pair.reader.is_empty() {
                 return Some((place, link, pair));

@@ -71,6 +71,17 @@ impl<M: SharedMemory> Segment<M> {
         Ok(Self { memory, size })
     }
 
+    /// See [`Ring::mark_closed`].
+    pub fn mark_closed(&self) {
+        // SAFETY: the ring is used only here.
+        unsafe { self.parts() }.0.mark_closed();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        // SAFETY: the ring is used only here.
+        unsafe { self.parts() }.0.is_closed()
+    }
+
     /// # Safety
     /// The segment outlives the results.
     pub unsafe fn parts(&self) -> (Ring, Shared<Board>) {

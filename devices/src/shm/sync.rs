@@ -1,5 +1,7 @@
 //! Access to shared memory, in a form that loom can stand in for.
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use core::arch::asm;
 use core::ops::Deref;
 #[cfg(not(all(test, loom)))]
 pub use core::sync::atomic::{AtomicU32, AtomicU64, compiler_fence, fence};
@@ -65,28 +67,38 @@ impl<T> Deref for Apart<T> {
 }
 
 macro_rules! prefetch {
-    ($place:expr, $x86:literal, $arm:literal) => {
+    ($place:expr, $offset:expr, $x86:literal, $arm:literal) => {
         // SAFETY: a prefetch has no effect but on speed, whatever the address. The x86 CPUs that
         // lack one of these skip it.
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            core::arch::asm!($x86, in(reg) $place, options(nostack, preserves_flags, readonly));
+            asm!($x86, in(reg) $place, const $offset, options(nostack, preserves_flags, readonly));
             #[cfg(target_arch = "aarch64")]
-            core::arch::asm!($arm, in(reg) $place, options(nostack, preserves_flags, readonly));
+            asm!($arm, in(reg) $place, const $offset, options(nostack, preserves_flags, readonly));
         }
         let _ = $place;
     };
 }
 
-/// Starts to fetch the cache line of `place` for reading.
+/// Starts to fetch for reading the cache line that lies `OFFSET` bytes past `place`.
 #[inline(always)]
-pub fn prepare_to_read<T>(place: *const T) {
-    prefetch!(place, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+pub fn prepare_to_read<const OFFSET: usize>(place: *const u8) {
+    prefetch!(
+        place,
+        OFFSET,
+        "prefetcht0 [{} + {}]",
+        "prfm pldl1keep, [{}, #{}]"
+    );
 }
 
-/// Starts to fetch the cache line of `place` for writing.
+/// Starts to fetch for writing the cache line that lies `OFFSET` bytes past `place`.
 #[inline(always)]
-pub fn prepare_to_write<T>(place: *const T) {
-    prefetch!(place, "prefetchw [{}]", "prfm pstl1keep, [{}]");
+pub fn prepare_to_write<const OFFSET: usize>(place: *const u8) {
+    prefetch!(
+        place,
+        OFFSET,
+        "prefetchw [{} + {}]",
+        "prfm pstl1keep, [{}, #{}]"
+    );
 }

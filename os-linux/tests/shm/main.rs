@@ -36,6 +36,19 @@ fn what_a_peer_wrote_arrives_before_its_end() {
 }
 
 #[test]
+fn a_disconnect_is_told_from_a_death_even_on_a_full_ring_or_an_unseen_accept() {
+    let (mut left, mut right) = pair();
+    let sent = (0..).take_while(|_| left.device.send(0, b"x", &[])).count();
+    left.device.disconnect(0);
+    let link = left.connect(&right.address).unwrap();
+    right.run_until(|record| record.links.len() == 2);
+    left.device.disconnect(link);
+    right.run_until(|record| record.lost.len() == 2);
+    assert_eq!(right.record.bytes.len(), sent);
+    assert!((right.record.lost.iter()).all(|error| error.kind() == ErrorKind::Closed));
+}
+
+#[test]
 fn a_connection_that_cannot_succeed_says_why() {
     let (mut left, mut right) = (Side::new(&[]), Side::new(&[]));
     let (id, host, secret) = (

@@ -25,6 +25,7 @@ mod tests;
 mod writer;
 
 use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 pub use bytes::Bytes;
 pub use reader::{Chunk, Reader};
@@ -55,6 +56,13 @@ pub struct Slot {
     bytes: UnsafeCell<[u8; INLINE]>,
 }
 
+impl Slot {
+    #[inline(always)]
+    fn start(&self) -> *const u8 {
+        core::ptr::from_ref(self).cast()
+    }
+}
+
 #[cfg(test)]
 impl Default for Slot {
     fn default() -> Self {
@@ -80,6 +88,8 @@ struct Room {
     returned: AtomicU64,
     /// Set by a writer that goes to sleep for lack of room, and cleared by the reader.
     wanted: AtomicU32,
+    /// Set by the reader before it ends the link on purpose.
+    closed: AtomicU32,
 }
 
 /// Counts of slots and of bytes of the data area, which wrap round.
@@ -129,6 +139,32 @@ impl Ring {
         }
     }
 
+    /// A ring that leads nowhere, for a link that is not open. Nothing may be written to it.
+    pub fn nowhere() -> Self {
+        use core::sync::atomic::AtomicU64 as Word;
+        const WORDS: usize = size_of::<Control>() / 8;
+        static ZEROS: Apart<[Word; WORDS]> = Apart([const { Word::new(0) }; WORDS]);
+        let zeros = core::ptr::from_ref(&ZEROS);
+        Self {
+            // SAFETY: it is static, aligned and large enough, and a control is made of atomics.
+            control: unsafe { Shared::new(zeros.cast()) },
+            slots: zeros.cast(),
+            data: zeros.cast_mut().cast(),
+            slot_mask: 0,
+            data_len: LINE as u32,
+        }
+    }
+
+    /// Lets the writer tell the end of the link that follows from a death.
+    pub fn mark_closed(&self) {
+        // Pairs with the acquire below.
+        self.control.room.closed.store(1, Release);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.control.room.closed.load(Acquire) != 0
+    }
+
     pub fn slot_count(&self) -> u32 {
         self.slot_mask + 1
     }
@@ -136,7 +172,12 @@ impl Ring {
     #[inline(always)]
     fn slot(&self, count: u32) -> &Slot {
         // SAFETY: the mask keeps it among the slots.
-        unsafe { &*self.slots.add((count & self.slot_mask) as usize) }
+        unsafe { &*self.slot_at(count) }
+    }
+
+    #[inline(always)]
+    fn slot_at(&self, count: u32) -> *const Slot {
+        self.slots.wrapping_add((count & self.slot_mask) as usize)
     }
 
     /// Where the piece at `count` starts, and the most bytes that it can have.

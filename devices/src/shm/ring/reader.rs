@@ -92,24 +92,26 @@ impl Reader {
     /// Keeps the start of the next piece in cache, so that it comes with its slot and not after.
     #[inline(always)]
     pub fn anticipate(&self) {
-        prepare_to_read(self.anticipated);
-        prepare_to_read(self.anticipated.wrapping_add(LINE));
+        prepare_to_read::<0>(self.anticipated);
+        prepare_to_read::<LINE>(self.anticipated);
     }
 
     /// Takes the next chunk. Its place stays ours until `return_room`.
     #[inline(always)]
     pub fn next(&mut self) -> Option<Chunk<'_>> {
+        let slot = self.next;
         let len = self.peek()?;
         if len >= self.short {
+            core::hint::cold_path();
             return Some(self.next_long(len));
         }
         // SAFETY: they lie in the slot. The result borrows `self`, so no room is returned meanwhile.
-        let bytes = unsafe { Bytes::new(self.slot().bytes.get().cast(), len as usize) };
+        let bytes = unsafe { Bytes::new((*slot).bytes.get().cast(), len as usize) };
         self.pass_slot();
         Some(Chunk::Bytes(bytes))
     }
 
-    #[inline(never)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn next_long(&mut self, len: u32) -> Chunk<'_> {
         // SAFETY: the result borrows `self`, so no room is returned while it lives.
         let chunk = unsafe { self.chunk(len) };
@@ -143,7 +145,7 @@ impl Reader {
     ///
     /// # Safety
     /// The result is out of use before the chunk's room is returned.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     unsafe fn chunk<'a>(&self, len: u32) -> Chunk<'a> {
         let (start, most) = match len as usize {
             ..=INLINE => (self.slot().bytes.get().cast(), INLINE),
@@ -160,11 +162,11 @@ impl Reader {
 
     #[inline(always)]
     fn pass_slot(&mut self) {
-        self.next = self.ring.slot(self.expected);
+        self.next = self.ring.slot_at(self.expected);
         self.expected = self.expected.wrapping_add(1);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pass(&mut self, len: u32) {
         self.pass_slot();
         (self.taken, self.short) = (0, INLINE as u32 + 1);

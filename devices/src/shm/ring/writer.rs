@@ -25,8 +25,11 @@ const FENCED_CHUNKS: u32 = if cfg!(loom) { 1 } else { 64 };
 
 pub struct Writer {
     ring: Ring,
+    /// The slot to write next, unless `stop` is reached.
+    next: *const Slot,
     written: Position,
-    /// The count of slots at which the short paths must stop and look around.
+    /// The count of slots at which the short paths must stop and look around. It is never past
+    /// the last slot of a lap.
     stop: u32,
     /// The count of slots when the other side last had its turn.
     last_turn: u32,
@@ -42,11 +45,15 @@ pub struct Writer {
     shut: bool,
 }
 
+// SAFETY: `next` leads into the ring, which belongs to no thread.
+unsafe impl Send for Writer {}
+
 impl Writer {
     /// An `extended` reader takes padded pieces, and gives an unfenced writer its grace period.
     pub fn new(ring: Ring, extended: bool) -> Self {
         Self {
             ring,
+            next: ring.slots,
             written: Position::default(),
             stop: 0,
             last_turn: 0,
@@ -79,17 +86,20 @@ impl Writer {
         if len > INLINE || count == self.stop {
             return false;
         }
-        let slot = self.ring.slot(count);
+        // SAFETY: `stop` keeps it among the slots.
+        let (next, slot) = (self.next, unsafe { &*self.next });
         let place = slot.bytes.get().cast::<u8>();
         writing(place, len);
         // SAFETY: the slot holds `len` bytes, and the reader has returned it.
         unsafe {
-            copy_short(header, place);
+            // A header's length is a constant here, so its fields go from registers to the slot.
+            place.copy_from_nonoverlapping(header.as_ptr(), header.len());
             copy_short(payload, place.add(header.len()));
         }
         self.written.slots = publish(slot, count, len as u32);
+        self.next = next.wrapping_add(1);
         // `stop` keeps this many slots free. Past the last slot it is a harmless miss.
-        prepare_to_write(core::ptr::from_ref(slot).wrapping_add(SLOTS_AHEAD as usize));
+        prepare_to_write::<{ SLOTS_AHEAD as usize * LINE }>(slot.start());
         true
     }
 
@@ -143,7 +153,8 @@ impl Writer {
             left -= self.write_chunk(&mut source, core::mem::take(&mut padding), left.min(piece));
         }
         let free = self.free_slots().saturating_sub(SLOTS_AHEAD);
-        self.stop = self.written.slots.wrapping_add(free);
+        let left_in_lap = self.ring.slot_count() - (self.written.slots & self.ring.slot_mask);
+        self.stop = self.written.slots.wrapping_add(free.min(left_in_lap));
         if len > INLINE {
             self.prepare_data(len, is_reply);
         }
@@ -168,7 +179,7 @@ impl Writer {
     #[inline(always)]
     pub fn prepare_reply(&mut self) {
         if core::mem::replace(&mut self.last_turn, self.written.slots) != self.written.slots {
-            prepare_to_write(self.ring.slot(self.written.slots));
+            prepare_to_write::<0>(self.ring.slot(self.written.slots).start());
         }
     }
 
@@ -193,7 +204,7 @@ impl Writer {
         let prepared = self.prepared.wrapping_sub(next).cast_signed();
         let mut done = prepared.max(0).cast_unsigned();
         while done < ahead {
-            prepare_to_write(self.ring.piece(next.wrapping_add(done)).0);
+            prepare_to_write::<0>(self.ring.piece(next.wrapping_add(done)).0);
             done += LINE as u32;
         }
         self.prepared = next.wrapping_add(done);
@@ -253,9 +264,10 @@ impl Writer {
     #[inline(always)]
     fn publish(&mut self, len: u32) {
         self.written.slots = publish(self.ring.slot(self.written.slots), self.written.slots, len);
+        self.next = self.ring.slot_at(self.written.slots);
         if self.free_slots() >= SLOTS_AHEAD {
             let last = self.written.slots.wrapping_add(SLOTS_AHEAD).wrapping_sub(1);
-            prepare_to_write(self.ring.slot(last));
+            prepare_to_write::<0>(self.ring.slot(last).start());
         }
     }
 
