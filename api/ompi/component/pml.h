@@ -13,7 +13,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Sessions need a way to ask for the number that another rank gives a communicator. */
+/* `number_of` relies on how these releases number the communicators of a session. */
 #define HAS_SESSIONS (OMPI_MAJOR_VERSION >= 5 && OMPI_RELEASE_VERSION >= 7)
 
 typedef mca_pml_base_send_mode_t send_mode_t;
@@ -44,8 +44,15 @@ static inline bool has_route(ompi_communicator_t *comm, int rank)
     return atomic_load_explicit(&known_route(comm, rank)->is_known, memory_order_acquire);
 }
 
-static inline uint32_t own_number(const ompi_communicator_t *comm)
+/* The number that all its ranks know a communicator by. */
+static inline uint32_t number_of(const ompi_communicator_t *comm)
 {
+#if HAS_SESSIONS
+    /* One that was made from a group has a number from the launcher instead, which it shares only
+     * with an intercommunicator that was made through it. Those numbers are consecutive. */
+    if (OPAL_UNLIKELY(!OMPI_COMM_IS_GLOBAL_INDEX(comm)))
+        return 1u << 31 | comm->c_contextid.cid_base << 1 | (comm->c_contextid.cid_sub.u64 != 0);
+#endif
 #if OMPI_MAJOR_VERSION >= 5
     return comm->c_index;
 #else
@@ -62,10 +69,9 @@ static inline int route_to(ompi_communicator_t *comm, int rank, struct route *ro
 
 static inline int route_from(ompi_communicator_t *comm, int rank, struct route *route)
 {
-    route->peer = TAGWIRE_ANY_PEER;
-    int error = rank == MPI_ANY_SOURCE ? MPI_SUCCESS : route_to(comm, rank, route);
-    route->communicator = own_number(comm);
-    return error;
+    if (rank != MPI_ANY_SOURCE) return route_to(comm, rank, route);
+    *route = (struct route) {TAGWIRE_ANY_PEER, number_of(comm)};
+    return MPI_SUCCESS;
 }
 
 /* datatypes.c */

@@ -221,7 +221,11 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
 {
     struct request *request = new_request(buffer, count, type, (*message)->comm, false, false);
     if (!request) return MPI_ERR_NO_MEM;
-    return hand_over(request, receive_message(message, &request->transfer), handle);
+    bool is_own = (*message)->peer == (*message)->comm->c_my_rank;
+    int error = receive_message(message, &request->transfer);
+    /* As under Open MPI's own PMLs, a rank's message to itself is received within the call. */
+    while (!error && is_own && !REQUEST_COMPLETE(&request->super) && tagwire_pml_progress()) {}
+    return hand_over(request, error, handle);
 }
 
 /* MPI_Startall drops what this returns, so a request that cannot start ends with the error. */

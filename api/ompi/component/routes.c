@@ -44,13 +44,8 @@ static int peer_of(ompi_proc_t *process, uint32_t *peer)
 /* Threads that race here store the same route. */
 int learn_route(ompi_communicator_t *comm, int rank)
 {
-    ompi_proc_t *process = ompi_comm_peer_lookup(comm, rank);
-    struct route route = {.communicator = own_number(comm)};
-#if HAS_SESSIONS
-    if (ompi_comm_get_remote_cid(comm, rank, &route.communicator) != OMPI_SUCCESS)
-        return fail_for(process, "has published no number for the communicator");
-#endif
-    int error = peer_of(process, &route.peer);
+    struct route route = {.communicator = number_of(comm)};
+    int error = peer_of(ompi_comm_peer_lookup(comm, rank), &route.peer);
     if (error) return error;
     known_route(comm, rank)->route = route;
     atomic_store_explicit(&known_route(comm, rank)->is_known, true, memory_order_release);

@@ -26,7 +26,7 @@ pub const ANY: c_int = -1;
 pub struct Route {
     /// A peer's index, or all ones for any peer.
     peer: u32,
-    /// The number that the receiver knows the communicator by.
+    /// The number that all its ranks know the communicator by.
     pub communicator: u32,
 }
 

@@ -3,7 +3,7 @@
 //! | Field | Bits | Holds |
 //! |---|---|---|
 //! | tag | 0 to 31 | the MPI tag; those of Open MPI's own traffic are negative |
-//! | tag | 32 to 63 | the receiver's number for the communicator |
+//! | tag | 32 to 63 | the communicator's number |
 //! | tag | 64 to 95 | the number of the [stream](crate::stream) that it announces; not matched |
 //! | data | 0 to 25 | the sender's rank |
 //! | data | 26 to 63 | the length of that stream, or 0 for a plain message |
