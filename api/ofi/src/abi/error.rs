@@ -18,7 +18,7 @@ pub type Result<T = ()> = std::result::Result<T, Errno>;
 macro_rules! refuse {
     ($errno:expr, $($reason:tt)+) => {{
         log::info!($($reason)+);
-        $crate::abi::Errno($errno)
+        Errno($errno)
     }};
 }
 pub(crate) use refuse;

@@ -57,11 +57,11 @@ macro_rules! class {
 
         #[allow(unsafe_code)]
         // SAFETY: the layout was just checked, and a class that is named twice does not compile.
-        unsafe impl $crate::abi::Class for $type {
+        unsafe impl Class for $type {
             const CLASSES: &[usize] = &[$($class),+];
         }
 
-        $(impl $crate::abi::Taken for [(); $class] {})+
+        $(impl Taken for [(); $class] {})+
     };
 }
 pub(crate) use class;
