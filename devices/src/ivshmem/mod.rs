@@ -5,6 +5,7 @@
 //! trusts another. One that scribbles on the region can break or forge what crosses it, but reaches
 //! no other memory.
 
+#[deny(unsafe_code)]
 mod fabric;
 mod layout;
 mod seat;

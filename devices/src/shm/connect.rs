@@ -6,9 +6,8 @@ use tagwire_core::{Address, Error, Result};
 
 use super::Shm;
 use super::fabric::{Fabric, Letter};
-use super::link::{Connecting, Inbound, Outbound, State, Terms};
-use super::ring::Reader;
-use super::rings::{Stop, deliver};
+use super::link::{Connecting, Outbound, State, Terms};
+use super::rings::deliver_all;
 
 impl<F: Fabric> Shm<F> {
     pub(super) fn start_connecting(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
@@ -107,7 +106,13 @@ impl<F: Fabric> Shm<F> {
             Ok(outbound) => outbound,
             Err(error) => {
                 self.fabric.hang_up(socket);
-                Self::salvage(link, peer, &inbound, sink);
+                // We cannot answer, but the peer counts what it has written as delivered.
+                inbound.with_reader(|reader| {
+                    if !reader.is_empty() {
+                        self.links.connected(link, sink);
+                        deliver_all::<F>(reader, peer, sink);
+                    }
+                });
                 self.budget.give_back(inbound.segment.size);
                 return self.report_lost(link, error, sink);
             }
@@ -120,21 +125,6 @@ impl<F: Fabric> Shm<F> {
         // The peer may have notified us before we knew the link.
         self.rings.start_polling(link);
         self.links.connected(link, sink);
-    }
-
-    /// Delivers what a peer wrote after its accept, though we cannot map its half of the link.
-    fn salvage(link: Link, peer: Peer, inbound: &Inbound<F>, sink: &mut dyn Sink) {
-        // SAFETY: the reader ends with this call.
-        let mut reader = Reader::new(unsafe { inbound.segment.parts() }.0);
-        if reader.is_empty() {
-            return;
-        }
-        sink.connected(peer, link);
-        for _ in 0..reader.capacity() {
-            if let Stop::Empty | Stop::Corrupt = deliver::<F, _>(&mut reader, peer, sink) {
-                break;
-            }
-        }
     }
 
     pub(super) fn is_connecting_to(&self, remote: &Address) -> bool {

@@ -6,10 +6,10 @@ use tagwire_core::memory::{SharedMemory, try_box};
 use tagwire_core::{Address, Error, ErrorKind, Result};
 
 use super::accept::ACCEPTS_PER_TICK;
-use super::direct::{Cookie, Reach};
+use super::direct::Reach;
 use super::fabric::Fabric;
 use super::link::{Inbound, Open, Outbound, State, Terms};
-use super::rings::Stop;
+use super::rings::deliver_all;
 use super::segment::{Segment, Size};
 use super::{Shm, open_link};
 use tagwire_core::link::LinkSet;
@@ -60,16 +60,8 @@ impl<F: Fabric> Shm<F> {
         let size = self.budget.take(most)?;
         let mut make = || {
             let segment = Segment::new(self.fabric.allocate(size.footprint())?, size)?;
-            // SAFETY: the board is used only here.
-            let (_, board) = unsafe { segment.parts() };
-            let cookie = (self.single_copy && self.fabric.can_copy(socket))
-                .then(|| Cookie::publish(&board, &*self.platform))
-                .transpose()?;
-            Ok(Inbound {
-                segment,
-                cookie,
-                is_lent: false,
-            })
+            let copies = F::TRUSTS_PEERS && self.single_copy && self.fabric.can_copy(socket);
+            Inbound::new(segment, copies.then_some(&*self.platform))
         };
         make().inspect_err(|_| self.budget.give_back(size))
     }
@@ -116,6 +108,7 @@ impl<F: Fabric> Shm<F> {
         Ok(sent)
     }
 
+    #[allow(unsafe_code)]
     pub(super) fn open(
         &mut self,
         link: Link,
@@ -126,10 +119,10 @@ impl<F: Fabric> Shm<F> {
     ) -> &mut Open<F> {
         // SAFETY: `release` closes the rings before it drops the link, and so does our own drop.
         let (mut open, rings) = unsafe { Open::new(peer, socket, inbound, outbound) };
-        if let Some(direct) = &mut open.direct {
+        if let Some((direct, socket)) = open.direct() {
             direct.probe(&mut Reach {
                 fabric: &mut self.fabric,
-                socket: &open.socket,
+                socket,
                 platform: &*self.platform,
             });
         }
@@ -189,11 +182,7 @@ impl<F: Fabric> Shm<F> {
     pub(super) fn lose(&mut self, link: Link, error: Error, sink: &mut dyn Sink) {
         let _ended = self.take_messages(link, sink);
         if let Some(rings) = self.rings.get(link) {
-            for _ in 0..rings.reader.capacity() {
-                if let Stop::Empty | Stop::Corrupt = rings.deliver::<F, _>(sink) {
-                    break;
-                }
-            }
+            deliver_all::<F>(&mut rings.reader, rings.peer, sink);
         }
         let open = open_link(&mut self.links, link).filter(|_| error.kind() == ErrorKind::PeerLost);
         let error = match open {
@@ -225,10 +214,10 @@ impl<F: Fabric> Shm<F> {
         self.forget(link);
         let (socket, inbound) = match self.take_state(link) {
             State::Open(mut open) => {
-                if let Some(direct) = open.direct.take() {
+                if let Some((direct, socket)) = open.direct() {
                     direct.end(&mut Reach {
                         fabric: &mut self.fabric,
-                        socket: &open.socket,
+                        socket,
                         platform: &*self.platform,
                     });
                 }

@@ -68,7 +68,8 @@ pub trait Fabric: Send {
     const HAS_WINDOWS: bool = true;
 
     /// Whether peers can be relied on to leave alone what they have written, until it is read.
-    /// If not, the device copies all bytes out of shared memory before anything looks at them.
+    /// If not, the device copies all bytes out of shared memory before anything looks at them,
+    /// and makes no single copies.
     const TRUSTS_PEERS: bool = true;
 
     /// What lets the safe [`Shm::new`](super::Shm::new) take this fabric.

@@ -15,7 +15,7 @@
 
 use tagwire_core::device::{Link, Peer};
 use tagwire_core::handshake::{Caller, Greeting};
-use tagwire_core::{Address, Error, Instant, Result, error};
+use tagwire_core::{Address, Error, Instant, Platform, Result, error};
 
 use super::direct::{Cookie, Direct};
 use super::doorbell::Doorbell;
@@ -86,12 +86,30 @@ impl Terms {
 /// Our half of a link, made before the peer's is known.
 pub struct Inbound<F: Fabric> {
     pub segment: Segment<F::Memory>,
-    pub cookie: Option<Cookie>,
+    cookie: Option<Cookie>,
     /// The fabric needs the segment's handle until the peer has mapped it.
     pub is_lent: bool,
 }
 
 impl<F: Fabric> Inbound<F> {
+    /// With a platform to draw a cookie from, it offers the peer single copies.
+    pub fn new(segment: Segment<F::Memory>, copies: Option<&dyn Platform>) -> Result<Self> {
+        // SAFETY: the board is used only here.
+        let (_, board) = unsafe { segment.parts() };
+        let cookie = copies.map(|platform| Cookie::publish(&board, platform));
+        Ok(Self {
+            segment,
+            cookie: cookie.transpose()?,
+            is_lent: false,
+        })
+    }
+
+    /// Reads the ring of a link that never opened.
+    pub fn with_reader(&self, read: impl FnOnce(&mut Reader)) {
+        // SAFETY: the reader ends with this call.
+        read(&mut Reader::new(unsafe { self.segment.parts() }.0));
+    }
+
     /// Called once the peer has shown that it has mapped the segment.
     pub fn end_lending(&mut self, fabric: &mut F) {
         if core::mem::take(&mut self.is_lent) {
@@ -144,7 +162,7 @@ pub struct Open<F: Fabric> {
     pub peer: Peer,
     pub remote: Address,
     pub socket: F::Line,
-    pub direct: Option<Direct>,
+    direct: Option<Direct>,
     /// Our accept, while the socket has no room for it.
     pub unsent_accept: Option<Greeting>,
     /// The reader's count when we last looked for idle rings.
@@ -181,6 +199,13 @@ impl<F: Fabric> Open<F> {
             outbound,
         };
         (open, rings)
+    }
+
+    /// Its direct transfers, if it has any. Asking the fabric's type leaves their code out of an
+    /// image that cannot use them.
+    pub fn direct(&mut self) -> Option<(&mut Direct, &F::Line)> {
+        let direct = self.direct.as_mut().filter(|_| F::TRUSTS_PEERS)?;
+        Some((direct, &self.socket))
     }
 
     /// Gets the peer to look at this link, from its sleep if need be.

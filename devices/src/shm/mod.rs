@@ -4,8 +4,11 @@
 //! carries the handshake, the first frames, wake-ups and news of death. On a host that is a Unix
 //! socket, so the code calls it one. Whatever a peer can write is checked before it is used.
 
+#[deny(unsafe_code)]
 mod accept;
+#[deny(unsafe_code)]
 mod connect;
+#[deny(unsafe_code)]
 mod control;
 mod direct;
 mod doorbell;
@@ -13,6 +16,7 @@ mod fabric;
 mod link;
 #[cfg(all(test, loom))]
 mod model;
+#[deny(unsafe_code)]
 mod progress;
 mod ring;
 mod rings;
@@ -179,10 +183,9 @@ impl<F: Fabric> Shm<F> {
 
     /// The direct transfers of a link, made ready for the peer to take part in.
     fn direct(&mut self, link: Link) -> Option<&mut Direct> {
-        let open = open_link(&mut self.links, link)?;
-        let direct = open.direct.as_mut()?;
+        let (direct, socket) = open_link(&mut self.links, link)?.direct()?;
         if self.permits_copies {
-            direct.admit_peer(&mut self.fabric, &open.socket);
+            direct.admit_peer(&mut self.fabric, socket);
         }
         Some(direct)
     }
@@ -335,8 +338,7 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn conceal(&mut self, link: Link, exposure: &Exposure) {
-        let open = open_link(&mut self.links, link);
-        if let Some(direct) = open.and_then(|open| open.direct.as_mut()) {
+        if let Some((direct, _)) = open_link(&mut self.links, link).and_then(Open::direct) {
             direct.conceal(&self.fabric, exposure);
         }
     }
@@ -366,6 +368,7 @@ impl<F: Fabric> Device for Shm<F> {
 
     fn share(&mut self, link: Link, memory: &dyn SharedMemory) {
         if let (Some(open), Some(rings)) = (open_link(&mut self.links, link), self.rings.get(link))
+            && F::HAS_WINDOWS
             && open.unsent_accept.is_none()
             && self.fabric.post(&open.socket, None, &[memory.handle()]) == Ok(true)
         {

@@ -8,6 +8,7 @@ use tagwire_core::error;
 use super::direct::Reach;
 use super::doorbell::BITS;
 use super::fabric::Fabric;
+use super::link::Open;
 use super::rings::Stop;
 use super::{Shm, open_link};
 
@@ -111,7 +112,7 @@ impl<F: Fabric> Shm<F> {
         if rings.reader.count() != 0 || !rings.reader.is_empty() {
             open.inbound.end_lending(&mut self.fabric);
         }
-        if open.direct.as_ref().is_some_and(|direct| direct.is_busy()) {
+        if open.direct().is_some_and(|(direct, _)| direct.is_busy()) {
             self.copying.insert(link);
         }
         self.rings.start_polling(link);
@@ -123,15 +124,15 @@ impl<F: Fabric> Shm<F> {
             let Some(open) = open_link(&mut self.links, link) else {
                 return false;
             };
-            if open.direct.as_mut().is_some_and(|direct| direct.post()) {
+            if open.direct().is_some_and(|(direct, _)| direct.post()) {
                 open.notify(&mut self.fabric);
             }
-            let Some(direct) = &mut open.direct else {
+            let Some((direct, socket)) = open.direct() else {
                 return false;
             };
             let reach = &mut Reach {
                 fabric: &mut self.fabric,
-                socket: &open.socket,
+                socket,
                 platform: &*self.platform,
             };
             let step = direct.step(reach, sink);
@@ -170,8 +171,8 @@ impl<F: Fabric> Shm<F> {
     /// Asks the peers to notify us of any news, and returns false if there is some already.
     pub(super) fn fall_asleep(&mut self) -> bool {
         let mut quiet = self.copying.iter().all(|link| {
-            let direct = open_link(&mut self.links, *link).and_then(|open| open.direct.as_ref());
-            direct.is_none_or(|direct| direct.can_sleep())
+            let direct = open_link(&mut self.links, *link).and_then(Open::direct);
+            direct.is_none_or(|(direct, _)| direct.can_sleep())
         });
         self.full.retain(|link| {
             let waits = (self.rings.get(link)).is_some_and(|rings| rings.writer.await_room());

@@ -25,7 +25,7 @@ pub enum Stop {
 #[repr(C, align(128))]
 pub struct RingPair {
     pub reader: Reader,
-    peer: Peer,
+    pub peer: Peer,
     is_open: bool,
     pub writer: Writer,
 }
@@ -87,7 +87,7 @@ impl RingPair {
 
 /// Delivers chunks from `peer` until there is a reason to stop.
 #[inline(always)]
-pub fn deliver<F: Fabric, S: Sink + ?Sized>(reader: &mut Reader, peer: Peer, sink: &mut S) -> Stop {
+fn deliver<F: Fabric, S: Sink + ?Sized>(reader: &mut Reader, peer: Peer, sink: &mut S) -> Stop {
     loop {
         let bytes = match reader.next() {
             None => return Stop::Empty,
@@ -106,6 +106,15 @@ pub fn deliver<F: Fabric, S: Sink + ?Sized>(reader: &mut Reader, peer: Peer, sin
         }
         if reader.owes_room() {
             return Stop::OwesRoom;
+        }
+    }
+}
+
+/// Delivers what a ring holds, and returns no room. A writer that goes on cannot keep us here.
+pub fn deliver_all<F: Fabric>(reader: &mut Reader, peer: Peer, sink: &mut dyn Sink) {
+    for _ in 0..reader.capacity() {
+        if let Stop::Empty | Stop::Corrupt = deliver::<F, _>(reader, peer, sink) {
+            break;
         }
     }
 }

@@ -42,13 +42,13 @@ fn a_pair_connects_though_no_descriptor_can_be_sent() {
         assert_eq!(rings, 1, "only the doorbell's file stays open");
         rank.leave();
     };
-    // One process, since each would keep the other from filling its socket.
     let free = || {
         drop_capabilities();
         let (mut rank, peer) = Rank::pair();
         rank.converse(peer).unwrap();
         rank.leave();
     };
+    // Only one process at a time can be hindered, as each keeps another from filling its socket.
     let launch = Launch::on("shm");
     dismiss(launch.job([hindered, free]));
 

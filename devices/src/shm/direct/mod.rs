@@ -351,7 +351,7 @@ impl Direct {
     }
 
     /// Returns once the peer can no longer touch our memory. That takes at most one portion.
-    pub fn end<F: Fabric>(self, reach: &mut Reach<'_, F>) {
+    pub fn end<F: Fabric>(&self, reach: &mut Reach<'_, F>) {
         self.inbound.guard.close();
         while self.inbound.guard.is_occupied() && !reach.fabric.halted(reach.socket) {
             reach.platform.yield_now();
