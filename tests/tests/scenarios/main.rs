@@ -85,10 +85,10 @@ fn a_late_receiver_gets_what_closed_senders_completed(rig: &Rig) {
 }
 
 fn a_close_does_not_wait_for_what_never_completed(rig: &Rig) {
-    // The Rust API documents a wait for pending sends, though for no receive.
+    // The Rust API and PSM2 document a wait for pending sends, though for no receive.
     let pending = match rig.api {
-        Api::Rust => format!("irecv 1 {LONG}"),
-        _ => format!("irecv 1 {LONG}; isend 1 {LONG}"),
+        Api::Rust | Api::Psm2 => format!("irecv 1 {LONG}"),
+        Api::Provider => format!("irecv 1 {LONG}; isend 1 {LONG}"),
     };
     let (mut peer, closers) = rig.connected::<2>(&[]);
     for (mut closer, state) in closers.into_iter().zip(["serve 1", "compute"]) {
@@ -108,10 +108,12 @@ fn a_close_keeps_its_deadline_and_reports_the_loss(rig: &Rig) {
     sender.start(&format!("tick; isend 1 {LONG}; close"));
     let answer = sender.answer();
     assert!((1..8).contains(&start.elapsed().as_secs()), "{answer:?}");
-    match rig.api {
-        Api::Rust => assert!(answer.is_err()),
-        _ => assert!(sender.last_words().contains("TAGWIRE_CLOSE_TIMEOUT")),
-    }
+    // An MPI does not look at what its close returns, so the C libraries must also say it.
+    let report = match rig.api {
+        Api::Rust => answer.unwrap_err(),
+        _ => sender.last_words(),
+    };
+    assert!(report.contains("TAGWIRE_CLOSE_TIMEOUT"), "{report:?}");
 }
 
 fn a_close_ends_when_the_receiver_dies(rig: &Rig) {

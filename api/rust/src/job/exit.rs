@@ -1,6 +1,9 @@
 //! Hears of the process's exit from the C library.
 
+use std::os::fd::RawFd;
 use std::ptr::null_mut;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use tagwire_core::{Result, error};
 
@@ -47,8 +50,26 @@ fn register() -> libc::c_int {
     unsafe { libc::atexit(handler) }
 }
 
-/// The launcher may kill us before `exit` gets to this.
-pub fn flush_c_streams() {
+/// Sees our last words to the launcher. Once it hears of an abort it kills us before `exit` can
+/// flush them, and `mpiexec` drops what it has yet to read.
+pub fn hand_over_output() {
+    const PATIENCE: Duration = Duration::from_secs(1);
     // SAFETY: a null stream stands for all of them.
     unsafe { libc::fflush(null_mut()) };
+    let (start, streams) = (Instant::now(), [libc::STDOUT_FILENO, libc::STDERR_FILENO]);
+    while streams.into_iter().any(is_unread_pipe) && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn is_unread_pipe(descriptor: RawFd) -> bool {
+    let mut unread: libc::c_int = 0;
+    // SAFETY: all zeros is a `stat`, and each call writes only the value that it is given.
+    unsafe {
+        let mut file: libc::stat = std::mem::zeroed();
+        libc::fstat(descriptor, &mut file) == 0
+            && file.st_mode & libc::S_IFMT == libc::S_IFIFO
+            && libc::ioctl(descriptor, libc::FIONREAD, &mut unread) == 0
+            && unread > 0
+    }
 }

@@ -139,7 +139,7 @@ pub fn take_leave(status: u8) {
         (0, LastJob::Dropped) => connection.launcher.finish(),
         (0, _) => Ok(()),
         _ => {
-            exit::flush_c_streams();
+            exit::hand_over_output();
             connection.launcher.abort(status)
         }
     };
