@@ -117,7 +117,8 @@ pub(crate) struct Tuning {
     pub direct_threshold: Option<usize>,
     pub unexpected_budget: u64,
     pub send_budget: u64,
-    pub max_operations: usize,
+    /// `None` unless the user chose a limit.
+    pub max_operations: Option<usize>,
     pub spin_time: Duration,
     pub yield_time: Duration,
     pub silence_timeout: Duration,
@@ -140,7 +141,7 @@ impl Tuning {
             direct_threshold: if_chosen(&DIRECT_THRESHOLD)?,
             unexpected_budget: settings.number(&UNEXPECTED_BUDGET)?,
             send_budget: settings.number(&SEND_BUDGET)?,
-            max_operations: settings.size(&MAX_OPERATIONS)?,
+            max_operations: if_chosen(&MAX_OPERATIONS)?,
             spin_time: settings.time(&SPIN_TIME)?,
             yield_time: settings.time(&YIELD_TIME)?,
             silence_timeout: settings.time(&SILENCE_TIMEOUT)?,

@@ -114,18 +114,27 @@ pub(crate) unsafe fn scatter(pieces: impl Iterator<Item = Span>, bytes: &[u8]) -
     })
 }
 
-/// Copies `len` bytes, without the cost of a call when they are one to two words.
+/// Copies `len` bytes, without the cost of a call when they are few. It may store a byte twice.
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise; the two words overlap each other but stay inside `len`.
+    // SAFETY: the caller's promise; the two ends overlap each other but stay inside `len`.
     unsafe {
+        let copy_ends = |size: usize| {
+            to.copy_from_nonoverlapping(from, size);
+            to.add(len - size)
+                .copy_from_nonoverlapping(from.add(len - size), size);
+        };
+        // An image with no OS has a budget for code.
+        let is_roomy = cfg!(not(target_os = "none"));
         if (8..=16).contains(&len) {
-            to.copy_from_nonoverlapping(from, 8);
-            to.add(len - 8)
-                .copy_from_nonoverlapping(from.add(len - 8), 8);
+            copy_ends(8);
+        } else if is_roomy && (4..8).contains(&len) {
+            copy_ends(4);
+        } else if is_roomy && (17..=32).contains(&len) {
+            copy_ends(16);
         } else if len > STRIDE && (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) {
             copy_in_strides(from, to, len);
         } else {
@@ -216,7 +225,7 @@ mod tests {
     #[test]
     fn a_copy_is_exact_at_any_distance_within_a_page() {
         let before: Vec<u8> = (0..20_000u32).map(|at| (at % 251) as u8).collect();
-        for len in [0, 7, 8, 16, 17, STRIDE, STRIDE + 1, 2 * STRIDE, 5000] {
+        for len in (0..=33).chain([STRIDE, STRIDE + 1, 2 * STRIDE, 5000]) {
             for place in [0, 1, 13, 63, 64].map(|offset| 8192 + offset) {
                 let (mut bytes, mut expected) = (before.clone(), before.clone());
                 expected.copy_within(..len, place);

@@ -24,6 +24,8 @@ pub struct Slab<T> {
     slots: Vec<Slot<T>>,
     free: u32,
     len: u32,
+    /// The generation of new slots, which is past that of any that were trimmed away.
+    first_generation: u32,
 }
 
 impl<T> Default for Slab<T> {
@@ -32,6 +34,7 @@ impl<T> Default for Slab<T> {
             slots: Vec::new(),
             free: NONE,
             len: 0,
+            first_generation: 0,
         }
     }
 }
@@ -57,27 +60,56 @@ impl<T> Slab<T> {
     /// Makes sure that the next insertion cannot fail.
     #[inline(always)]
     pub fn reserve(&mut self) -> Result<()> {
-        if self.free == NONE {
-            self.grow()
-        } else {
-            Ok(())
-        }
+        if self.has_room() { Ok(()) } else { self.grow() }
     }
 
     #[cold]
     fn grow(&mut self) -> Result<()> {
-        if self.bound() == NONE {
+        // The engine's tickets use the two bits above an index.
+        if self.bound() == 1 << 30 {
             return Err(ErrorKind::OutOfMemory.into());
         }
         self.slots.try_reserve(1)?;
         self.free = self.bound();
         self.slots.push(Slot {
             value: None,
-            generation: 0,
+            generation: self.first_generation,
             previous: NONE,
             next: NONE,
         });
         Ok(())
+    }
+
+    /// Whether a burst has left it far larger than its entries need.
+    pub fn is_oversized(&self) -> bool {
+        is_oversized(self.len(), self.slots.capacity())
+    }
+
+    /// Gives back the slots behind the last entry, and has new entries take the lowest ones, so
+    /// that the next trim can give back more.
+    pub fn trim(&mut self) {
+        while let Some(slot) = self.slots.pop_if(|slot| slot.value.is_none()) {
+            self.first_generation = self.first_generation.max(slot.generation);
+        }
+        self.free = NONE;
+        for (index, slot) in self.slots.iter_mut().enumerate().rev() {
+            if slot.value.is_none() {
+                slot.next = core::mem::replace(&mut self.free, index as u32);
+            }
+        }
+        let mut smaller = Vec::new();
+        if 2 * self.slots.len() < self.slots.capacity()
+            && smaller.try_reserve_exact(self.slots.len()).is_ok()
+        {
+            smaller.append(&mut self.slots);
+            self.slots = smaller;
+        }
+    }
+
+    /// Whether the next insertion needs no allocation.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        (self.free as usize) < self.slots.len()
     }
 
     /// Adds an entry and returns its index.
@@ -177,6 +209,12 @@ impl<T> Slab<T> {
     }
 }
 
+/// Whether a table with room for `capacity` items is worth shrinking. Small ones never are, so that
+/// the steady state allocates nothing.
+pub(crate) fn is_oversized(len: usize, capacity: usize) -> bool {
+    capacity > 8192 && len < capacity / 8
+}
+
 #[inline(always)]
 fn some(index: u32) -> Option<u32> {
     (index != NONE).then_some(index)
@@ -199,7 +237,7 @@ impl<T> IndexMut<u32> for Slab<T> {
 }
 
 /// A queue of the entries of one [`Slab`]. An entry is on at most one list.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct List {
     head: u32,
     tail: u32,
@@ -265,5 +303,38 @@ impl List {
         let index = self.first()?;
         self.unlink(slab, index);
         Some(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_never_names_a_later_entry_even_after_a_trim() {
+        let mut slab = Slab::default();
+        let indices: Vec<_> = (0..20_000).map(|n| slab.insert(n).unwrap()).collect();
+        let tickets: Vec<_> = indices.iter().map(|index| slab.ticket(*index)).collect();
+        indices[3..].iter().for_each(|index| slab.delete(*index));
+        assert!(slab.is_oversized());
+        slab.trim();
+        assert_eq!((slab.bound(), slab.is_oversized()), (3, false));
+        (0..20_000).for_each(|n| _ = slab.insert(n).unwrap());
+        let found: Vec<_> = tickets.iter().filter_map(|it| slab.find(*it)).collect();
+        assert_eq!(found, [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_list_keeps_its_order_when_entries_leave_from_anywhere() {
+        let (mut slab, mut list) = (Slab::default(), List::default());
+        for n in 0..5 {
+            let index = slab.insert(n).unwrap();
+            list.push(&mut slab, index);
+        }
+        for index in [2, 0, 4] {
+            list.unlink(&mut slab, index);
+        }
+        list.push(&mut slab, 0);
+        assert_eq!(list.iter(&slab).collect::<Vec<_>>(), [1, 3, 0]);
     }
 }

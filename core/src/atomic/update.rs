@@ -7,6 +7,8 @@ use super::element::{Complex, Element, next};
 #[cfg(all(target_arch = "x86_64", not(target_os = "none")))]
 use super::extended::Extended;
 use super::{Datatype, Operation};
+use crate::memory::Span;
+use crate::region::words;
 
 /// Applies `operation` to `count` elements at `target`, and stores their old values in `fetched`.
 /// It does nothing unless the operation [supports](Operation::supports) the type, and stops where
@@ -151,9 +153,11 @@ unsafe fn update_one<T: Element>(
             #[cfg(target_has_atomic = "64")]
             8 if aligned => through!(AtomicU64),
             _ => {
-                let old = target.read_unaligned();
+                // The region's owner may be reading it meanwhile.
+                let (start, len, mut old) = (target.cast(), size_of::<T>(), T::ZERO);
+                words::copy_out(Span { start, len }, (&raw mut old).cast());
                 if let Some(new) = next(operation, old, operand, compare) {
-                    target.write_unaligned(new);
+                    words::copy_in((&raw const new).cast(), Span { start, len });
                 }
                 old
             }

@@ -1,8 +1,12 @@
-//! The memory of an operation, and a pool for the copies that the engine makes.
+//! The memory of an operation.
+//!
+//! A caller describes it with [`Buffers`], which promise nothing. The engine's public calls turn
+//! them into [`Lent`] or [`LentSpan`], on the caller's word, and from there on they are safe to use.
 
 use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
 
+use crate::device::{Device, Direction, Exposure, Link};
 use crate::memory::{self, Span};
 use crate::{Result, error};
 
@@ -63,10 +67,6 @@ impl Buffers {
         }
     }
 
-    pub(super) fn copied(bytes: Vec<u8>) -> Self {
-        Self(ManuallyDrop::new(Pieces::Copied(bytes)))
-    }
-
     /// The length of all pieces together.
     #[inline(always)]
     pub fn len(&self) -> usize {
@@ -93,7 +93,7 @@ impl Buffers {
     }
 
     /// The pieces that hold `len` bytes from `offset`.
-    pub(super) fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+    fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
         let many = if let Pieces::Many(spans, _) = &*self.0 {
             &spans[..]
         } else {
@@ -104,102 +104,145 @@ impl Buffers {
             .filter(|span| span.len > 0)
             .chain(memory::pieces(many, offset, len))
     }
+}
+
+/// Buffers that are the engine's to use for as long as it holds this.
+pub(super) struct Lent(Buffers);
+
+impl Lent {
+    /// # Safety
+    /// The buffers stay readable while this lives, and writable if the operation stores into them.
+    #[inline(always)]
+    pub unsafe fn new(buffers: Buffers) -> Self {
+        Self(buffers)
+    }
+
+    #[inline(always)]
+    pub fn nothing() -> Self {
+        Self(Span::EMPTY.into())
+    }
+
+    /// The engine's own copy of bytes to send.
+    pub fn copied(bytes: Vec<u8>) -> Self {
+        Self(Buffers(ManuallyDrop::new(Pieces::Copied(bytes))))
+    }
+
+    /// Takes out the engine's own copy, if that is what this is.
+    pub fn take_copy(&mut self) -> Option<Vec<u8>> {
+        let Pieces::Copied(bytes) = &mut *self.0.0 else {
+            return None;
+        };
+        let bytes = core::mem::take(bytes);
+        *self = Self::nothing();
+        Some(bytes)
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The caller's buffer, if it is in one piece.
+    #[inline(always)]
+    pub fn as_span(&self) -> Option<LentSpan> {
+        match &*self.0.0 {
+            Pieces::One(span) => Some(LentSpan(*span)),
+            Pieces::Many(..) | Pieces::Copied(_) => None,
+        }
+    }
+
+    /// The bytes, if they lie in one piece.
+    #[inline(always)]
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        // SAFETY: the promise made to `new`.
+        self.0.contiguous().map(|span| unsafe { span.bytes() })
+    }
+
+    /// The pieces that hold `len` bytes from `offset`.
+    pub fn slices(&self, offset: usize, len: usize) -> impl Iterator<Item = &[u8]> {
+        // SAFETY: the promise made to `new`.
+        self.0
+            .pieces(offset, len)
+            .map(|piece| unsafe { piece.bytes() })
+    }
+
+    /// Where those pieces lie, for code that stores into them by other means.
+    pub fn spans(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+        self.0.pieces(offset, len)
+    }
 
     /// Stores as much of `bytes` at `offset` as fits, and returns how much that was.
-    ///
-    /// # Safety
-    /// The pieces are the caller's, and writable.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) unsafe fn store(&self, offset: usize, bytes: &[u8]) -> usize {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match &*self.0 {
-                Pieces::One(span) => span.skip(offset).store(bytes),
-                Pieces::Many(spans, _) => {
-                    memory::scatter(memory::pieces(spans, offset, bytes.len()), bytes)
-                }
-                Pieces::Copied(_) => 0,
-            }
+    pub fn store(&self, offset: usize, bytes: &[u8]) -> usize {
+        match &*self.0.0 {
+            Pieces::Copied(_) => 0,
+            // SAFETY: the promise made to `new`.
+            _ => unsafe { memory::scatter(self.0.pieces(offset, bytes.len()), bytes) },
         }
     }
 
-    /// Appends the bytes to `copy`, which has room for them.
+    /// Lets the peer on `link` copy directly, if the bytes are in one piece.
     ///
     /// # Safety
-    /// The pieces are readable.
-    pub(super) unsafe fn append_to(&self, copy: &mut Vec<u8>) {
-        for piece in self.pieces(0, self.len()) {
-            // SAFETY: the caller's promise.
-            copy.extend_from_slice(unsafe { piece.bytes() });
-        }
-    }
-
-    /// Copies the bytes to `target`, which is as long.
-    ///
-    /// # Safety
-    /// The pieces are readable and `target` is writable.
-    #[inline(always)]
-    pub(super) unsafe fn copy_to(&self, target: Span) {
-        // SAFETY: the caller's promise.
-        let store = |target: Span, piece: Span| target.skip(unsafe { target.store(piece.bytes()) });
-        match self.contiguous() {
-            Some(whole) => store(target, whole),
-            None => self.pieces(0, target.len).fold(target, store),
-        };
-    }
-
-    /// Takes out the engine's own copy, if that is what these are.
-    #[inline(always)]
-    pub(super) fn take_copy(&mut self) -> Option<Vec<u8>> {
-        match &mut *self.0 {
-            Pieces::Copied(bytes) => {
-                let bytes = core::mem::take(bytes);
-                *self = Span::EMPTY.into();
-                Some(bytes)
-            }
-            _ => None,
-        }
+    /// This lives until the exposure is concealed, or the link disconnected.
+    pub unsafe fn expose(
+        &self,
+        device: &mut dyn Device,
+        link: Link,
+        direction: Direction,
+    ) -> Option<Exposure> {
+        // SAFETY: the caller's promise, and that made to `new`.
+        unsafe { device.expose(link, self.0.contiguous()?, direction) }
     }
 }
 
-/// Vectors that were used before, by capacity, which is a power of two.
-pub(super) struct Pool {
-    classes: [Vec<Vec<u8>>; 21],
-    /// How many more bytes may be kept idle.
-    room: usize,
+/// Like [`Lent`], for the one piece of a receive. It is kept only until that receive has ended.
+#[derive(Clone, Copy)]
+pub(super) struct LentSpan(Span);
+
+impl LentSpan {
+    /// No place at all.
+    pub const NOWHERE: Self = Self(Span {
+        start: core::ptr::null_mut(),
+        len: 0,
+    });
+
+    /// # Safety
+    /// The span stays writable, and otherwise unused, until the receive has ended.
+    #[inline(always)]
+    pub unsafe fn new(span: Span) -> Self {
+        Self(span)
+    }
+
+    #[inline(always)]
+    pub fn span(self) -> Span {
+        self.0
+    }
+
+    /// At most `len` bytes from `offset`.
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        Self(self.0.skip(offset).take(len))
+    }
+
+    /// Stores as much of `bytes` as fits, and returns how much that was.
+    #[inline(always)]
+    pub fn store(self, bytes: &[u8]) -> usize {
+        // SAFETY: the promise made to `new`.
+        unsafe { self.0.store(bytes) }
+    }
 }
 
-impl Pool {
-    pub fn new(room: usize) -> Self {
-        Self {
-            classes: Default::default(),
-            room,
-        }
-    }
-
-    /// An empty vector with room for `len` bytes.
-    pub fn take(&mut self, len: usize) -> Result<Vec<u8>> {
-        let capacity = len.checked_next_power_of_two().unwrap_or(len);
-        let class = self.classes.get_mut(capacity.ilog2() as usize);
-        let capacity = if class.is_some() { capacity } else { len };
-        if let Some(bytes) = class.and_then(Vec::pop) {
-            self.room += bytes.capacity();
-            return Ok(bytes);
-        }
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(capacity)?;
-        Ok(bytes)
-    }
-
-    pub fn give(&mut self, mut bytes: Vec<u8>) {
-        let capacity = bytes.capacity();
-        if (1..=self.room).contains(&capacity)
-            && let Some(class) = self.classes.get_mut(capacity.ilog2() as usize)
-            && class.try_reserve(1).is_ok()
-        {
-            bytes.clear();
-            class.push(bytes);
-            self.room -= capacity;
-        }
-    }
+/// Lets a trusted device write into the spare room of `bytes`, up to `most`, and keeps what it wrote.
+pub(super) fn fill_spare(
+    bytes: &mut Vec<u8>,
+    most: usize,
+    fill: &mut dyn FnMut(Span) -> usize,
+) -> usize {
+    let spare = bytes.spare_capacity_mut();
+    let len = spare.len().min(most);
+    let start = spare.as_mut_ptr().cast();
+    let stored = fill(Span { start, len }).min(len);
+    // SAFETY: only a trusted device gets here, and it initialises as many bytes as it says.
+    unsafe { bytes.set_len(bytes.len() + stored) };
+    stored
 }

@@ -1,274 +1,208 @@
-//! Pausing links so that a process can be saved, and resuming on the same links or on new ones.
+//! A connection's part in a checkpoint. It exists only once one of the two sides has paused.
 //!
-//! While either side is paused, each finishes the frames and transfers that it has begun, sends a
-//! `Gate`, and then sends nothing but further `Gate`s. Once both have, the link holds nothing of
+//! While either side is paused, each finishes the frames and direct copies that it has begun, sends
+//! a Gate, and then sends nothing but further Gates. Once both have, the link holds nothing of
 //! value: all else is in the engines, and so survives the link.
+//!
+//! | Our side is | While | Next |
+//! |---|---|---|
+//! | Flowing | Neither side is paused, and the peer knows all that we do | Draining, on news of a pause |
+//! | Draining | There is news to tell, but frames or copies are unfinished | Stopped, once our Gate has left |
+//! | Stopped | Either side is paused | Flowing, once neither is and we have said so |
+//!
+//! A stopped connection may lose its link. The next link starts with a Gate from each side, and
+//! `flows` tells whether anything was sent that the last Gate on the old link did not cover.
 
-use alloc::sync::Arc;
-use core::sync::atomic::{AtomicU64, Ordering};
-
-use zerocopy::IntoBytes;
-
-use super::connection::Phase;
-use super::{Engine, State, routes_of};
-use crate::device::{Device, Devices};
-use crate::memory::try_arc;
-use crate::wire::{self, Body, Framer};
-use crate::{Address, Instant, Peer, Platform, Result, error};
+use crate::{Result, error, wire};
 
 /// One side's part: whether it is paused, and how often it has been.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Pause {
-    on: bool,
+    is_on: bool,
     round: u32,
 }
 
 impl Pause {
     pub fn is_on(self) -> bool {
-        self.on
+        self.is_on
+    }
+
+    /// Returns false if it was on already.
+    pub fn begin(&mut self) -> bool {
+        self.round = self.round.wrapping_add(u32::from(!self.is_on));
+        !core::mem::replace(&mut self.is_on, true)
+    }
+
+    /// Returns false if it was not on.
+    pub fn end(&mut self) -> bool {
+        core::mem::take(&mut self.is_on)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Gate {
-    remote: Pause,
+pub(super) struct Checkpoint {
+    theirs: Pause,
     /// Our latest round that the peer has stopped for.
     confirmed: u32,
-    /// Our part and the peer's round, as we last sent them.
-    told: (Pause, u32),
-    /// The link is new, so the peer must be told in any case.
-    retell: bool,
-    /// The peer has spoken of its pause on the present link.
-    heard: bool,
-    /// The peer's first `Credit` has come, so it has this connection too.
-    is_mutual: bool,
-    /// How often our side has begun to flow, and the peer's count in its last `Gate`.
+    /// Our part and the peer's round, as we last sent them on this link.
+    told: Option<(Pause, u32)>,
+    /// The link has replaced an earlier one, and the peer has not spoken on it yet.
+    awaits_first_gate: bool,
+    /// How often our side has begun to flow, and the peer's count in its last Gate.
     flows: u32,
-    remote_flows: u32,
+    their_flows: u32,
+    is_flowing: bool,
     /// We have promised to send nothing more.
-    pub stopped: bool,
+    is_stopped: bool,
 }
 
-/// Stands in between two platforms. Its time passes as it is read, so that every wait ends.
-struct Absent(AtomicU64);
-
-impl Platform for Absent {
-    fn now(&self) -> Instant {
-        Instant(self.0.fetch_add(1_000_000, Ordering::Relaxed))
-    }
-
-    fn fill_random(&self, _: &mut [u8]) -> Result<()> {
-        Err(error!(Closed, "the endpoint's restart has not finished"))
-    }
-}
-
-impl<F: Device> Engine<F> {
-    /// Starts to drain the links, and holds all that is posted from now on. Peers take part
-    /// through their ordinary progress, and hold what they post to us.
-    pub fn pause(&mut self) {
-        if !self.state.pause.on {
-            self.state.pause = Pause {
-                on: true,
-                round: self.state.pause.round.wrapping_add(1),
-            };
-            self.reconsider_all();
+impl Checkpoint {
+    /// For a connection that is flowing, or else has never had a link.
+    pub fn new(is_flowing: bool) -> Self {
+        Self {
+            told: Some(Default::default()),
+            flows: is_flowing.into(),
+            is_flowing,
+            ..Self::default()
         }
     }
 
-    /// Whether it is paused and every link has drained.
-    pub fn is_paused(&self) -> bool {
-        let pause = self.state.pause;
-        pause.on
-            && self
-                .state
-                .peers
-                .iter()
-                .all(|connection| match connection.phase {
-                    Phase::Open => {
-                        connection.gate.stopped && connection.gate.confirmed == pause.round
-                    }
-                    Phase::Resting(_) => connection.abandoned.is_empty(),
-                    Phase::ToDial(_) | Phase::Dialing | Phase::Doomed(_) => false,
-                })
+    pub fn is_flowing(&self) -> bool {
+        self.is_flowing
     }
 
-    /// Ends a pause. Links that are gone are made again, to the addresses last added.
-    pub fn resume(&mut self) {
-        let state = &mut self.state;
-        if !core::mem::take(&mut state.pause.on) {
-            return;
-        }
-        let deadline = state.platform.now() + state.tuning.silence_timeout;
-        for peer in state.all_peers() {
-            if let Some(connection) = state
-                .peers
-                .get_mut(peer)
-                .filter(|to| matches!(to.phase, Phase::Resting(_)))
-            {
-                (connection.phase, connection.deadline) = (Phase::ToDial(0), deadline);
-                state.next_timer = state.next_timer.min(deadline);
-            }
-        }
-        self.reconsider_all();
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
-    /// Drops the links, devices and platform of a paused endpoint, with all their descriptors and
-    /// mappings, and then takes those that `reopen` gives. That is the moment to save the process.
-    /// The address keeps its id and secret and gets new routes. After an error, restart again.
-    pub fn restart(
-        &mut self,
-        reopen: impl FnOnce() -> Result<(Arc<dyn Platform>, Devices<F>)>,
-    ) -> Result<()> {
-        if !self.is_paused() {
-            return Err(error!(
-                Busy,
-                "an endpoint restarts only once it is paused and drained"
-            ));
-        }
-        for peer in self.state.all_peers() {
-            if self
-                .state
-                .peers
-                .get(peer)
-                .is_some_and(|connection| connection.phase == Phase::Open)
-            {
-                self.state.detach(peer);
-                self.state.attend(peer, &mut self.devices);
-            }
-        }
-        self.drop_devices()?;
-        let (old, state) = (self.state.address, &mut self.state);
-        (state.platform, self.devices) = reopen()?;
-        // The new clock need not agree with the old.
-        (state.next_timer, state.idling) = Default::default();
-        state.address = Address::new(
-            old.id(),
-            state.platform.host(),
-            *old.secret(),
-            routes_of(&mut self.devices),
-        );
-        let started = state.start_devices(self.devices.primary_place(), &mut self.devices);
-        started.or_else(|error| self.drop_devices().and(Err(error)))
+    /// Whether both sides have stopped for our present pause.
+    pub fn is_drained(&self, ours: Pause) -> bool {
+        self.is_stopped && self.confirmed == ours.round
     }
 
-    fn drop_devices(&mut self) -> Result<()> {
-        self.state.platform.watch(&[])?;
-        (self.devices, self.state.polled) = Default::default();
-        self.state.platform = try_arc(Absent(self.state.platform.now().0.into()))?;
-        Ok(())
+    /// Whether the peer may restart, so that the end of the link is no failure.
+    pub fn expects_restart(&self) -> bool {
+        self.theirs.is_on && self.is_stopped
     }
 
-    fn reconsider_all(&mut self) {
-        for peer in self.state.all_peers() {
-            self.state.peers.schedule(peer);
-        }
-        self.state.serve(&mut self.devices);
-    }
-}
-
-impl State {
-    /// A link starts with a `Credit` if its connection is new, and with a `Gate` if that goes on.
-    /// Where the two sides differ, the one that would go on gives up.
-    pub(super) fn note_credit(&mut self, peer: Peer) -> Result<()> {
-        let connection = &mut self.peers[peer];
-        if connection.links > 1 && !connection.gate.heard {
+    /// A link starts with a Credit if its connection is new, and with a Gate if that goes on. Where
+    /// the two sides differ, the one that would go on gives up.
+    pub fn on_credit(&self) -> Result<()> {
+        if self.awaits_first_gate {
             return Err(error!(
                 PeerLost,
                 "the peer gave the connection up during a checkpoint"
             ));
         }
-        connection.gate.is_mutual = true;
         Ok(())
     }
 
-    pub(super) fn on_gate(&mut self, peer: Peer, frame: wire::Gate) -> Result<()> {
-        let connection = &mut self.peers[peer];
-        if !connection.gate.is_mutual {
-            return Ok(());
-        }
-        let known = core::mem::replace(&mut connection.gate.remote_flows, frame.flows.get());
-        if connection.links > 1 && !connection.gate.heard && frame.flows != known {
+    pub fn on_gate(&mut self, gate: wire::Gate) -> Result<()> {
+        let known = core::mem::replace(&mut self.their_flows, gate.flows.get());
+        if core::mem::take(&mut self.awaits_first_gate) && gate.flows != known {
             return Err(error!(
                 PeerLost,
                 "the link broke before a checkpoint had drained it"
             ));
         }
-        connection.gate.remote = Pause {
-            on: frame.paused != 0,
-            round: frame.round.get(),
+        self.theirs = Pause {
+            is_on: gate.paused != 0,
+            round: gate.round.get(),
         };
-        (connection.gate.confirmed, connection.gate.heard) = (frame.seen.get(), true);
-        connection.flowing = false;
-        self.peers.schedule(peer);
+        self.confirmed = gate.seen.get();
+        self.is_flowing = false;
         Ok(())
     }
 
-    /// Decides whether the connection may flow, and tells the peer of a change once it can.
-    #[inline]
-    pub(super) fn announce_gate(&mut self, peer: Peer, device: &mut dyn Device) {
-        let connection = &mut self.peers[peer];
-        let gate = &mut connection.gate;
-        let news = (self.pause, gate.remote.round);
-        let quiet = gate.stopped || (connection.outbox.is_empty() && connection.transferring == 0);
-        let holding = self.pause.on || gate.remote.on;
-        let mut untold = gate.retell || gate.told != news;
-        if untold && quiet {
-            let frame = wire::Gate {
-                paused: self.pause.on.into(),
-                round: self.pause.round.into(),
-                seen: gate.remote.round.into(),
-                flows: gate.flows.into(),
-            };
-            untold = !device.send(connection.path.link, frame.header().as_bytes(), &[]);
-            if !untold {
-                (gate.told, gate.retell, gate.stopped) = (news, false, true);
-            }
+    /// Decides whether the connection flows, and tells the peer of any change through `send` once
+    /// `is_quiet`. Returns whether there is news that could not be told yet.
+    pub fn update(
+        &mut self,
+        ours: Pause,
+        is_quiet: bool,
+        send: impl FnOnce(wire::Gate) -> bool,
+    ) -> bool {
+        let news = Some((ours, self.theirs.round));
+        let gate = wire::Gate {
+            paused: ours.is_on.into(),
+            round: ours.round.into(),
+            seen: self.theirs.round.into(),
+            flows: self.flows.into(),
+        };
+        if self.told != news && (self.is_stopped || is_quiet) && send(gate) {
+            self.told = news;
+            self.is_stopped = true;
         }
-        gate.stopped &= holding || untold;
-        let flowed = core::mem::replace(&mut connection.flowing, !holding && !untold);
-        if untold {
-            self.peers.keep_scheduled(peer);
-        } else if connection.flowing && !flowed {
-            gate.flows = gate.flows.wrapping_add(1);
-            self.peers.schedule(peer);
-        }
+        let has_news = self.told != news;
+        let may_flow = !ours.is_on && !self.theirs.is_on && !has_news;
+        self.is_stopped &= !may_flow;
+        self.flows = self
+            .flows
+            .wrapping_add(u32::from(may_flow && !self.is_flowing));
+        self.is_flowing = may_flow;
+        has_news
     }
 
-    /// Lets a link go without failing the peer, if the peer said that it may restart.
-    pub(super) fn suspend(&mut self, peer: Peer) -> bool {
-        let connection = &self.peers[peer];
-        let expected = connection.gate.remote.on && connection.gate.stopped;
-        if expected {
-            self.detach(peer);
+    /// Forgets the link. Nothing flows until the peer has said, on the next one, that it may.
+    pub fn detach(&mut self) {
+        self.theirs.is_on = true;
+        self.told = None;
+        self.awaits_first_gate = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::string::ToString;
+
+    use super::*;
+
+    /// Lets both sides talk until neither has more to say.
+    fn talk(sides: &mut [(Pause, Checkpoint); 2]) -> Result<()> {
+        for turn in 0..6 {
+            let mut sent = None;
+            let (pause, speaker) = &mut sides[turn % 2];
+            speaker.update(*pause, true, |gate| sent.replace(gate).is_none());
+            sent.map_or(Ok(()), |gate| sides[1 - turn % 2].1.on_gate(gate))?;
         }
-        expected
+        Ok(())
     }
 
-    /// Lets an open link go if its peer has restarted elsewhere, since a network can lose the
-    /// hang-up. A call from the same place may be a stale one, which lost the race against this
-    /// link. If it is not, the device soon hears from there that the link is gone.
-    pub(super) fn make_way(&mut self, peer: Peer, remote: &Address) -> bool {
-        self.has_moved(peer, remote) && !self.peers[peer].limits.shares_memory && self.suspend(peer)
+    fn drained() -> [(Pause, Checkpoint); 2] {
+        let mut sides = [(); 2].map(|()| (Pause::default(), Checkpoint::new(true)));
+        sides[0].0.begin();
+        talk(&mut sides).unwrap();
+        assert!(sides[0].1.is_drained(sides[0].0) && sides[1].1.expects_restart());
+        sides
     }
 
-    pub(super) fn has_moved(&self, peer: Peer, to: &Address) -> bool {
-        (self.peers.address(peer)).is_ok_and(|known| known.routes() != to.routes())
+    #[test]
+    fn a_drained_connection_flows_again_on_a_new_link() {
+        let mut sides = drained();
+        sides.iter_mut().for_each(|(_, side)| side.detach());
+        assert!(sides[1].1.on_credit().is_err());
+        sides[0].0.end();
+        talk(&mut sides).unwrap();
+        assert!(
+            sides
+                .iter()
+                .all(|(_, it)| it.is_flowing() && it.on_credit().is_ok())
+        );
     }
 
-    /// Forgets all that belongs to the link of a drained connection.
-    fn detach(&mut self, peer: Peer) {
-        let connection = &mut self.peers[peer];
-        connection.abandon_link();
-        connection.framer = Framer::default();
-        (connection.windows, connection.windows_offered) = Default::default();
-        // Nothing flows until the peer has said, on the next link, that it may.
-        (connection.gate.remote.on, connection.gate.retell) = (true, true);
-        connection.gate.heard = false;
-        connection.deadline = self.platform.now() + self.tuning.silence_timeout;
-        for (_, op) in self.ops.slab.iter_mut().filter(|(_, op)| op.peer == peer) {
-            op.exposure = None;
-        }
-        self.rest(peer);
-        self.peers.schedule(peer);
+    #[test]
+    fn frames_that_were_sent_after_the_last_gate_fail_the_new_link() {
+        let mut sides = drained();
+        let (pause, resumed) = &mut sides[0];
+        pause.end();
+        resumed.update(*pause, true, |_lost| true);
+        assert!(resumed.is_flowing());
+        sides.iter_mut().for_each(|(_, side)| side.detach());
+        assert!(
+            talk(&mut sides)
+                .unwrap_err()
+                .to_string()
+                .contains("drained")
+        );
     }
 }

@@ -1,202 +1,461 @@
-//! Reading completions, and cancelling.
+//! Where the end of an operation is reported: queues of plain entries, and counters.
+//!
+//! Room for an entry is promised when its operation is posted, so that ending one cannot fail.
 
-use super::op::Stage;
-use super::{Completion, CounterId, Engine, OpId, OpKind, Post, Queue, State};
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::num::NonZeroU16;
+
+use hashbrown::HashTable;
+
+use super::post::{Completion, CounterId, Flags, OpId, OpKind, Post, Queue, Status};
 use crate::config::MAX_OPERATIONS;
-use crate::device::Device;
-use crate::{Counter, Error, ErrorKind, Result, error};
+use crate::hash::fold;
+use crate::memory::{Span, try_push};
+use crate::slab::is_oversized;
+use crate::{Counter, Error, ErrorKind, Peer, Result, Tag, error};
 
-impl<F: Device> Engine<F> {
-    /// Opens a completion queue.
-    pub fn open_queue(&mut self) -> Result<Queue> {
-        self.state.ops.open_queue()
-    }
+/// The id of an operation that ended within its call, or that a peer started.
+pub(super) const NAMELESS: OpId = OpId(u64::MAX);
 
-    /// Closes a queue. Its entries are dropped, as are those of operations that are still pending.
-    pub fn close_queue(&mut self, queue: Queue) {
-        self.state.ops.close_queue(queue);
-        for reporting in self
-            .state
-            .reporting
-            .iter_mut()
-            .filter(|reporting| reporting.queue == queue)
-        {
-            reporting.queue = Queue::NONE;
+/// A [`Completion`] in one cache line.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    context: u64,
+    tag_low: u64,
+    data: u64,
+    len: u64,
+    stored: Span,
+    tag_high: u32,
+    peer: Peer,
+    label: u16,
+    kind: OpKind,
+    error: Option<ErrorKind>,
+    has_data: bool,
+    released: bool,
+}
+
+impl Entry {
+    /// A success. `stored` is what the operation wrote, or no bytes at the start of its buffer.
+    #[inline(always)]
+    pub fn new(kind: OpKind, post: Post, status: Status, stored: Span) -> Self {
+        Self {
+            context: post.context,
+            tag_low: status.tag.low(),
+            data: status.data.unwrap_or(0),
+            len: status.len,
+            stored,
+            tag_high: status.tag.high(),
+            peer: status.source,
+            label: post.label,
+            kind,
+            error: None,
+            has_data: status.data.is_some(),
+            released: kind == OpKind::MultiReceive,
         }
     }
 
-    /// Takes the oldest entry of a queue. It makes no progress.
     #[inline(always)]
-    pub fn pop(&mut self, queue: Queue) -> Option<Completion> {
-        self.state.ops.pop(queue)
+    pub fn with_error(self, error: Option<ErrorKind>) -> Self {
+        Self { error, ..self }
     }
 
-    /// Takes the oldest entry off a queue, and keeps its completion for [`take`](Self::take).
-    pub fn pop_and_keep(&mut self, queue: Queue) -> Option<OpId> {
-        self.state.ops.pop_and_keep(queue)
-    }
-
-    /// The oldest entry of a queue, which stays there.
-    #[inline(always)]
-    pub fn peek(&self, queue: Queue) -> Option<Completion> {
-        self.state.ops.peek(queue).map(super::op::Op::completion)
-    }
-
-    /// Takes the completion of one operation, wherever it waits. It makes no progress.
-    #[inline(always)]
-    pub fn take(&mut self, op: OpId) -> Option<Completion> {
-        self.state.ops.take(op)
-    }
-
-    /// Whether an operation has yet to end.
-    #[inline(always)]
-    pub fn is_pending(&self, op: OpId) -> bool {
-        self.state
-            .ops
-            .slab
-            .find(op.0)
-            .is_some_and(|index| self.state.ops[index].stage != Stage::Done)
-    }
-
-    /// Sends the completion of a pending operation elsewhere. Returns false if it has ended.
-    pub fn redirect(&mut self, op: OpId, queue: Queue, context: u64) -> bool {
-        let index = self
-            .state
-            .ops
-            .slab
-            .find(op.0)
-            .filter(|_| self.is_pending(op));
-        index
-            .map(|index| &mut self.state.ops[index].post)
-            .map(|post| (post.queue, post.context) = (queue, context))
-            .is_some()
-    }
-
-    /// The pending operations that were posted with this queue, and their contexts.
-    pub fn pending(&self, queue: Queue) -> impl Iterator<Item = (OpId, u64)> {
-        let ops = &self.state.ops;
-        let pending = ops
-            .slab
-            .iter()
-            .filter(move |(_, op)| op.post.queue == queue && op.stage != Stage::Done);
-        pending.map(|(index, op)| (ops.id(index), op.post.context))
-    }
-
-    /// Makes a counter usable in posts and triggers. The id holds while the caller keeps a clone.
-    pub fn attach(&mut self, counter: &Counter) -> Result<CounterId> {
-        let State {
-            ops,
-            triggers,
-            reporting,
-            ..
-        } = &mut self.state;
-        let reported = |id| {
-            reporting
-                .iter()
-                .any(|to| to.writes == Some(id) || to.reads == Some(id))
-        };
-        ops.attach(counter, |id| triggers.watch(id) || reported(id))
-    }
-
-    /// Counts a success that had no [`Post`], which is what an inject is.
-    #[inline(always)]
-    pub fn count(&self, counter: Option<CounterId>) {
-        let post = Post {
-            counter,
-            ..Post::default()
-        };
-        self.state.ops.count(post, None);
-    }
-
-    /// Cancels a receive that has not matched, or any other operation that has not begun to leave.
-    /// It then ends with [`ErrorKind::Cancelled`]. Returns false if it is too late.
-    pub fn cancel(&mut self, op: OpId) -> bool {
-        self.state
-            .ops
-            .slab
-            .find(op.0)
-            .is_some_and(|index| self.state.cancel(index, ErrorKind::Cancelled))
-    }
-
-    /// Cancels the unmatched receives that were posted with this queue.
-    pub fn cancel_receives(&mut self, queue: Queue) {
-        for index in 0..self.state.ops.slab.bound() {
-            let ops = &self.state.ops;
-            if ops
-                .slab
-                .get(index)
-                .is_some_and(|op| op.post.queue == queue && ops.is_receive(index))
-            {
-                self.state.cancel(index, ErrorKind::Cancelled);
-            }
+    /// Marks it as the last of a multi-receive buffer.
+    pub fn releasing(self) -> Self {
+        Self {
+            released: true,
+            ..self
         }
     }
 
-    /// Fails a held operation whose trigger there was no memory for.
-    pub(crate) fn fail_held(&mut self, op: OpId) {
-        self.state
-            .ops
-            .slab
-            .find(op.0)
-            .map(|index| self.state.cancel(index, ErrorKind::OutOfMemory));
+    pub fn peer(&self) -> Peer {
+        self.peer
     }
 
-    /// Ends these operations by any means, and drops their completions. Those that cannot be
-    /// cancelled get the time of a close; after that, their peers are disconnected.
-    #[cold]
-    pub(crate) fn give_up<I: IntoIterator<Item = OpId>>(&mut self, ops: impl Fn() -> I) {
-        for op in ops() {
-            self.cancel(op);
+    #[inline(always)]
+    pub fn completion(&self) -> Completion {
+        Completion {
+            context: self.context,
+            label: self.label,
+            kind: self.kind,
+            error: self.error,
+            peer: (self.peer != Peer::ANY).then_some(self.peer),
+            tag: Tag::wide(self.tag_low, self.tag_high),
+            data: self.has_data.then_some(self.data),
+            len: self.len,
+            stored: self.stored.len,
+            buffer: self.stored.start,
+            released: self.released,
         }
-        let deadline = self.deadline(self.close_timeout(None));
-        for op in ops() {
-            if !self.wait_until(deadline, |engine| !engine.is_pending(op))
-                && let Some(index) = self.state.ops.slab.find(op.0)
-            {
-                self.disconnect(self.state.ops[index].peer);
-            }
-            self.take(op);
-        }
-    }
-
-    /// The error of a failed completion, with all that is known of its cause.
-    #[cold]
-    pub fn explain(&self, completion: Completion) -> Option<Error> {
-        let kind = completion.error?;
-        let of_peer = completion
-            .peer
-            .and_then(|peer| self.state.peers.failure(peer));
-        Some(match kind {
-            ErrorKind::Truncated => Error::truncated(completion.len, completion.stored),
-            _ if of_peer.as_ref().is_some_and(|error| error.kind() == kind) => of_peer?,
-            ErrorKind::Exhausted if completion.kind == OpKind::MultiReceive => error!(
-                Exhausted,
-                "unread messages have reached {}", MAX_OPERATIONS.name
-            ),
-            ErrorKind::Exhausted => error!(
-                Exhausted,
-                "the target has reached its {}", MAX_OPERATIONS.name
-            ),
-            _ => kind.into(),
-        })
     }
 }
 
-impl State {
-    pub(super) fn cancel(&mut self, index: u32, why: ErrorKind) -> bool {
-        let op = &self.ops[index];
-        match op.stage {
-            Stage::Held => self.triggers.forget(self.ops.id(index).0),
-            Stage::Posted => self.unlist_receive(index),
-            Stage::Waiting => {
-                let peer = op.peer;
-                self.peers[peer].waiting.unlink(&mut self.ops.slab, index);
-                self.peers.schedule(peer);
+#[derive(Default)]
+struct Ring {
+    entries: VecDeque<(OpId, Entry)>,
+    /// The entries, and the pending operations that may add one. There is room for them all.
+    promised: usize,
+    is_open: bool,
+}
+
+pub(super) struct Completions {
+    /// By the number of their queue. Those of `KEEP` and `NONE` never open.
+    rings: Vec<Ring>,
+    counters: Vec<Counter>,
+    /// Entries that were taken off their queue, for [`take`](Self::take).
+    set_aside: HashTable<(OpId, Entry)>,
+    /// The user's guard against leaks, if one is set.
+    limit: Option<usize>,
+}
+
+impl Completions {
+    pub fn new(limit: Option<usize>) -> Result<Self> {
+        let mut rings = Vec::new();
+        rings.try_reserve(Queue::BUILT_IN)?;
+        rings.resize_with(Queue::BUILT_IN, Ring::default);
+        rings[usize::from(Queue::REMOTE.0)].is_open = true;
+        Ok(Self {
+            rings,
+            counters: Vec::new(),
+            set_aside: HashTable::new(),
+            limit,
+        })
+    }
+
+    /// Whether [`promise`](Self::promise) may be called with no [`prepare`](Self::prepare).
+    #[inline(always)]
+    pub fn is_ready(&self, queue: Queue) -> bool {
+        // A ring that is not open has no capacity.
+        let has_room = |ring: &Ring| ring.promised < ring.entries.capacity();
+        !is_listed(queue) || self.rings.get(usize::from(queue.0)).is_some_and(has_room)
+    }
+
+    /// Makes room for one more promise. A post to a queue that is not open is changed to go nowhere.
+    pub fn prepare(&mut self, post: &mut Post) -> Result<()> {
+        self.check_limit(|| self.rings.iter().map(|ring| ring.promised).sum())?;
+        match self.rings.get_mut(usize::from(post.queue.0)) {
+            Some(ring) if ring.is_open => {
+                let unfilled = ring.promised - ring.entries.len();
+                ring.entries.try_reserve(unfilled + 1)?;
             }
-            _ => return false,
+            _ if is_listed(post.queue) => post.queue = Queue::NONE,
+            _ => {}
         }
-        self.drop_copy(index);
-        self.ops.fail(index, why);
-        true
+        Ok(())
+    }
+
+    /// Fails if the user has limited the operations, and there are that many.
+    pub fn check_limit(&self, count: impl FnOnce() -> usize) -> Result<()> {
+        match self.limit {
+            Some(limit) if count() >= limit => Err(too_many(limit)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps room for an operation's entry, until it is finished or the promise is withdrawn.
+    #[inline(always)]
+    pub fn promise(&mut self, queue: Queue) {
+        if is_listed(queue) {
+            self.rings[usize::from(queue.0)].promised += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn withdraw(&mut self, queue: Queue) {
+        if is_listed(queue) {
+            self.rings[usize::from(queue.0)].promised -= 1;
+        }
+    }
+
+    /// Reports the end of an operation that has a promise. Returns true if its owner is to keep
+    /// the entry until the caller takes it.
+    #[inline(always)]
+    #[must_use]
+    pub fn finish(&mut self, id: OpId, post: Post, entry: Entry) -> bool {
+        self.count(post.counter, entry.error);
+        let is_wanted =
+            !post.flags.contains(Flags::QUIET) || entry.error.is_some() || entry.released;
+        match self.rings.get_mut(usize::from(post.queue.0)) {
+            Some(ring) if ring.is_open && is_wanted => {
+                ring.entries.push_back((id, entry));
+                false
+            }
+            _ => {
+                self.withdraw(post.queue);
+                post.queue == Queue::KEEP && is_wanted
+            }
+        }
+    }
+
+    /// Reports a success that came within its call. If it leaves an entry, its queue is ready.
+    #[inline(always)]
+    pub fn finish_at_once(&mut self, post: Post, entry: impl FnOnce() -> Entry) {
+        self.count(post.counter, None);
+        if leaves_entry(post) {
+            let ring = &mut self.rings[usize::from(post.queue.0)];
+            ring.promised += 1;
+            ring.entries.push_back((NAMELESS, entry()));
+        }
+    }
+
+    #[inline(always)]
+    pub fn count(&self, counter: Option<CounterId>, error: Option<ErrorKind>) {
+        if let Some(counter) = counter {
+            self.count_apart(counter, error);
+        }
+    }
+
+    #[inline(never)]
+    fn count_apart(&self, counter: CounterId, error: Option<ErrorKind>) {
+        match (self.counter(counter), error) {
+            (Some(counter), None) => counter.add(1),
+            (Some(counter), Some(_)) => counter.add_errors(1),
+            (None, _) => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, queue: Queue) -> Option<(OpId, Entry)> {
+        let ring = self.rings.get_mut(usize::from(queue.0))?;
+        let first = ring.entries.pop_front()?;
+        ring.promised -= 1;
+        if ring.entries.is_empty() {
+            // The next entry goes to the start again, which is in cache.
+            ring.entries.clear();
+        }
+        Some(first)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self, queue: Queue) -> Option<&Entry> {
+        Some(&self.rings.get(usize::from(queue.0))?.entries.front()?.1)
+    }
+
+    /// Moves the oldest entry of a queue to where [`take`](Self::take) finds it at once.
+    pub fn pop_and_keep(&mut self, queue: Queue) -> Option<OpId> {
+        self.peek(queue)?;
+        let hash = |(id, _): &(OpId, Entry)| fold(id.0, 0);
+        self.set_aside.try_reserve(1, hash).ok()?;
+        let (mut id, entry) = self.pop(queue)?;
+        // One that had no name gets the highest that is free, which no table hands out.
+        if id == NAMELESS {
+            while self
+                .set_aside
+                .find(fold(id.0, 0), |it| it.0 == id)
+                .is_some()
+            {
+                id.0 -= 1 << 32;
+            }
+        }
+        self.set_aside
+            .insert_unique(fold(id.0, 0), (id, entry), hash);
+        Some(id)
+    }
+
+    /// Takes the entry of one operation from wherever it waits. Queues are searched one by one.
+    #[inline(never)]
+    pub fn take(&mut self, id: OpId) -> Option<Entry> {
+        if let Ok(found) = self.set_aside.find_entry(fold(id.0, 0), |it| it.0 == id) {
+            return Some(found.remove().0.1);
+        }
+        self.rings.iter_mut().find_map(|ring| {
+            let place = ring.entries.iter().position(|it| it.0 == id)?;
+            ring.promised -= 1;
+            Some(ring.entries.remove(place)?.1)
+        })
+    }
+
+    /// Every entry that has not been read.
+    pub fn unread(&self) -> impl Iterator<Item = &Entry> {
+        let listed = self.rings.iter().flat_map(|ring| &ring.entries);
+        listed.chain(&self.set_aside).map(|(_, entry)| entry)
+    }
+
+    pub fn unread_count(&self) -> usize {
+        let listed: usize = self.rings.iter().map(|ring| ring.entries.len()).sum();
+        listed + self.set_aside.len()
+    }
+
+    /// How many operations that report to `queue` have yet to end, unless it is one that lists nothing.
+    pub fn pending(&self, queue: Queue) -> Option<usize> {
+        let ring = self.rings.get(usize::from(queue.0)).filter(|it| it.is_open);
+        is_listed(queue).then(|| ring.map_or(0, |ring| ring.promised - ring.entries.len()))
+    }
+
+    /// A number is used again only when the last operation of its old queue has ended.
+    pub fn open_queue(&mut self) -> Result<Queue> {
+        let is_free = |at: &usize| !self.rings[*at].is_open && self.rings[*at].promised == 0;
+        let free = (Queue::BUILT_IN..self.rings.len()).find(is_free);
+        let place = free.unwrap_or(self.rings.len());
+        let number = u16::try_from(place)
+            .map_err(|_| error!(Exhausted, "an endpoint has at most 65,533 queues"))?;
+        if free.is_none() {
+            try_push(&mut self.rings, Ring::default())?;
+        }
+        self.rings[place].is_open = true;
+        Ok(Queue(number))
+    }
+
+    pub fn close_queue(&mut self, queue: Queue) {
+        let place = usize::from(queue.0);
+        if let Some(ring) = self
+            .rings
+            .get_mut(place)
+            .filter(|_| place >= Queue::BUILT_IN)
+        {
+            *ring = Ring {
+                promised: ring.promised - ring.entries.len(),
+                ..Ring::default()
+            };
+        }
+    }
+
+    #[inline(always)]
+    pub fn counter(&self, id: CounterId) -> Option<&Counter> {
+        self.counters.get(usize::from(id.0.get()) - 1)
+    }
+
+    /// The id for a counter. One that no one else holds gives its place up, unless that is `in_use`.
+    pub fn place_for(
+        &self,
+        counter: &Counter,
+        in_use: impl Fn(CounterId) -> bool,
+    ) -> Result<CounterId> {
+        let id = |at: usize| Some(CounterId(NonZeroU16::new(u16::try_from(at + 1).ok()?)?));
+        let is_free = |at: &usize| self.counters[*at].is_sole() && !id(*at).is_none_or(&in_use);
+        let known = self.counters.iter().position(|known| known == counter);
+        let free = || (0..self.counters.len()).find(is_free);
+        let place = known.or_else(free).unwrap_or(self.counters.len());
+        id(place).ok_or_else(|| error!(Exhausted, "an endpoint has at most 65,535 counters"))
+    }
+
+    /// Puts a counter in the place that [`place_for`](Self::place_for) gave.
+    pub fn attach(&mut self, id: CounterId, counter: &Counter) -> Result<()> {
+        match self.counters.get_mut(usize::from(id.0.get()) - 1) {
+            Some(known) if known == counter => {}
+            Some(unused) => *unused = counter.clone(),
+            None => try_push(&mut self.counters, counter.clone())?,
+        }
+        Ok(())
+    }
+
+    pub fn is_oversized(&self) -> bool {
+        self.rings.iter().any(Ring::is_oversized)
+    }
+
+    /// Gives back the memory of a burst.
+    pub fn trim(&mut self) {
+        for ring in self.rings.iter_mut().filter(|ring| ring.is_oversized()) {
+            let mut smaller = VecDeque::new();
+            if smaller.try_reserve_exact(2 * ring.promised).is_ok() {
+                while let Some(entry) = ring.entries.pop_front() {
+                    smaller.push_back(entry);
+                }
+                ring.entries = smaller;
+            }
+        }
+        if self.set_aside.is_empty() && is_oversized(0, self.set_aside.capacity()) {
+            self.set_aside = HashTable::new();
+        }
+    }
+}
+
+impl Ring {
+    fn is_oversized(&self) -> bool {
+        is_oversized(self.promised, self.entries.capacity())
+    }
+}
+
+#[cold]
+fn too_many(limit: usize) -> Error {
+    let setting = MAX_OPERATIONS.name;
+    error!(
+        Exhausted,
+        "{limit} operations are pending or unread: finish some, or raise {setting}"
+    )
+}
+
+#[inline(always)]
+fn is_listed(queue: Queue) -> bool {
+    queue.0 > Queue::NONE.0
+}
+
+/// Whether the success of an operation leaves an entry in a queue.
+#[inline(always)]
+pub(super) fn leaves_entry(post: Post) -> bool {
+    is_listed(post.queue) && !post.flags.contains(Flags::QUIET)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Envelope;
+
+    fn post_to(completions: &mut Completions, queue: Queue, context: u64, flags: Flags) -> Post {
+        let mut post = Post {
+            context,
+            queue,
+            flags,
+            ..Post::default()
+        };
+        completions.prepare(&mut post).unwrap();
+        completions.promise(post.queue);
+        post
+    }
+
+    fn end(completions: &mut Completions, post: Post, error: Option<ErrorKind>) -> bool {
+        let status = Status::new(Peer(0), Envelope::untagged(), 0);
+        let entry = Entry::new(OpKind::Send, post, status, Span::EMPTY).with_error(error);
+        completions.finish(OpId(post.context), post, entry)
+    }
+
+    fn contexts(completions: &mut Completions, queue: Queue) -> Vec<u64> {
+        let entries = core::iter::from_fn(|| completions.pop(queue));
+        entries.map(|(_, entry)| entry.context).collect()
+    }
+
+    #[test]
+    fn entries_come_in_the_order_of_ending_and_need_no_more_memory() {
+        let mut completions = Completions::new(None).unwrap();
+        let queue = completions.open_queue().unwrap();
+        let posts = [0, 1, 2, 3, 4].map(|n| post_to(&mut completions, queue, n, Flags::empty()));
+        let room = completions.rings[3].entries.capacity();
+        assert!(
+            posts
+                .iter()
+                .rev()
+                .all(|it| !end(&mut completions, *it, None))
+        );
+        assert_eq!(completions.rings[3].entries.capacity(), room);
+        assert_eq!(completions.take(OpId(2)).unwrap().context, 2);
+        assert_eq!(completions.pop_and_keep(queue), Some(OpId(4)));
+        assert_eq!(contexts(&mut completions, queue), [3, 1, 0]);
+        assert!(completions.take(OpId(4)).is_some() && completions.take(OpId(4)).is_none());
+    }
+
+    #[test]
+    fn a_quiet_operation_is_heard_of_only_if_it_fails() {
+        let mut completions = Completions::new(None).unwrap();
+        let queue = completions.open_queue().unwrap();
+        for (context, error) in [(1, None), (2, Some(ErrorKind::PeerLost))] {
+            let listed = post_to(&mut completions, queue, context, Flags::QUIET);
+            end(&mut completions, listed, error);
+            let kept = post_to(&mut completions, Queue::KEEP, context, Flags::QUIET);
+            assert_eq!(end(&mut completions, kept, error), error.is_some());
+        }
+        assert_eq!(contexts(&mut completions, queue), [2]);
+        assert_eq!(completions.pending(queue), Some(0));
+    }
+
+    #[test]
+    fn an_operation_of_a_closed_queue_never_reaches_a_later_one() {
+        let mut completions = Completions::new(None).unwrap();
+        let closed = completions.open_queue().unwrap();
+        let late = post_to(&mut completions, closed, 1, Flags::empty());
+        completions.close_queue(closed);
+        assert_ne!(completions.open_queue().unwrap(), closed);
+        end(&mut completions, late, None);
+        assert_eq!(completions.open_queue().unwrap(), closed);
+        assert_eq!(contexts(&mut completions, closed), []);
     }
 }

@@ -1,182 +1,231 @@
-//! What the engine keeps for a peer that is in use.
+//! What the engine keeps for a peer that is in use: its parts, and the order in which they work.
 
-use alloc::vec::Vec;
-use core::cell::Cell;
+use core::time::Duration;
 
-use super::checkpoint::Gate;
-use super::credit::{Allowance, Loan};
-use super::outbox::Outbox;
-use super::windows::Mapped;
-use crate::device::{Limits, Link};
-use crate::slab::List;
-use crate::wire::{Finish, Framer};
-use crate::{Envelope, Error, ErrorKind, Instant};
+use zerocopy::IntoBytes;
 
-/// A link, and the place of its device in the list.
+use super::checkpoint::{Checkpoint, Pause};
+use super::link::LinkState;
+use super::receive::{Control, Rules, Rx};
+use super::tables::Tables;
+use super::transmit::Tx;
+use super::windows::{OwnWindows, PeerWindows};
+use crate::device::Device;
+use crate::matching::Posted;
+use crate::wire::{self, Body};
+use crate::{Instant, Peer, Result};
+
+/// How many batches one connection sends before the others, and the caller, get a turn.
+const ROUNDS: usize = 8;
+/// How often to look for credit to refund, and for windows of the peer's that have ended.
+const HOUSEKEEPING: Duration = Duration::from_millis(500);
+
+/// What an endpoint tells each connection that it serves.
+#[derive(Clone, Copy)]
+pub(super) struct Orders<'a> {
+    pub rules: Rules,
+    pub pause: Pause,
+    pub most_staged: usize,
+    pub windows: &'a OwnWindows,
+}
+
+/// When a connection needs its next service.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Path {
-    pub device: u8,
-    pub link: Link,
+pub(super) enum Next {
+    /// When something happens.
+    Later,
+    /// When its link has room.
+    WithRoom,
+    Now,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
-    /// There is no link; the devices are to be tried from this place on.
-    ToDial(u8),
-    /// The link is being made.
-    Dialing,
-    /// There is no link. Unless the peer makes one, we try again at this time.
-    Resting(Instant),
-    Open,
-    /// Its operations are about to fail.
-    Doomed(ErrorKind),
-}
-
-/// Where the payload of the current frame goes.
-pub(super) enum Destination {
-    Nowhere,
-    Op(u32),
-    /// Nowhere; this answer follows, as the initiator expects none before its last byte has left.
-    Refused(Finish),
-    /// It matched no receive when it began. It is matched again when it is whole.
-    Stash(Envelope, Vec<u8>),
-}
-
-/// Our operations that have begun to leave and have not ended.
-#[derive(Default)]
-pub(super) struct InFlight {
-    pub sends: u32,
-    pub one_sided: u32,
-    /// Those of `one_sided` whose records are gone, as they ended locally.
-    pub anonymous: u32,
-    pub slow_puts: u32,
-    pub slow_gets: u32,
-}
-
-/// The fields of the send and receive fast paths come first, to share cache lines.
+/// The two halves come first, as their fast paths are at their starts.
 #[repr(C)]
 pub(super) struct Connection {
-    pub allowance: Allowance,
-    /// Operations that have not begun to leave, in the order posted.
-    pub waiting: List,
-    /// Sends up to this length may skip the queues.
-    pub inline_limit: usize,
-    /// Meaningful while dialing or open.
-    pub path: Path,
-    /// Open, and not held by a checkpoint.
-    pub flowing: bool,
-    /// On the engine's list of connections with work to do.
-    pub scheduled: bool,
-    pub on_primary: bool,
-    pub loan: Loan,
-    pub phase: Phase,
-    pub framer: Framer,
-
-    pub destination: Destination,
-    pub outbox: Outbox,
-    pub streams: List,
-    /// Operations whose next step needs the device, which a sink cannot call.
-    pub chores: List,
-    pub in_flight: InFlight,
-    pub transferring: u32,
-    /// The peer's envelopes that wait here without a payload.
-    pub offers: usize,
-    /// The first failure of a put that had already ended locally.
-    pub late_error: Option<ErrorKind>,
-    pub limits: Limits,
-    pub windows: Vec<Mapped>,
-    /// Whether a put to one of them may not be visible to others yet.
-    pub has_buffered_stores: Cell<bool>,
+    pub tx: Tx,
+    pub rx: Rx,
+    pub link: LinkState,
+    pub windows: PeerWindows,
+    checkpoint: Option<Checkpoint>,
     /// How many of the windows that we ever allocated were offered on this link.
-    pub windows_offered: u64,
-    pub gate: Gate,
-
-    /// Tells this connection from earlier ones to the same peer.
-    pub epoch: u32,
-    /// How many links it has had; a checkpoint restart brings a new one.
-    pub links: u32,
-    /// Whether `path` still has to be disconnected.
-    pub has_link: bool,
-    /// Links that we gave up inside a sink, and have yet to disconnect.
-    pub abandoned: heapless::Vec<Path, 2>,
-    /// When to stop waiting for a link.
-    pub deadline: Instant,
-    /// What each device said, while we look for a route.
-    pub tried: Option<Error>,
+    windows_offered: u64,
+    next_housekeeping: Instant,
+    /// Whether long gets had the first turn at the outbox last time.
+    gets_went_first: bool,
 }
 
 impl Connection {
-    pub fn new(epoch: u32, deadline: Instant) -> Self {
+    /// `posted` are the receives that outlasted the last connection to this peer.
+    pub fn new(peer: Peer, epoch: u32, posted: Posted) -> Self {
         Self {
-            allowance: Allowance::NEW,
-            waiting: List::default(),
-            inline_limit: 0,
-            path: Path { device: 0, link: 0 },
-            flowing: false,
-            scheduled: false,
-            on_primary: false,
-            loan: Loan::default(),
-            phase: Phase::ToDial(0),
-            framer: Framer::default(),
-            destination: Destination::Nowhere,
-            outbox: Outbox::default(),
-            streams: List::default(),
-            chores: List::default(),
-            in_flight: InFlight::default(),
-            transferring: 0,
-            offers: 0,
-            late_error: None,
-            limits: Limits {
-                eager: 0,
-                direct: usize::MAX,
-                shares_memory: false,
-            },
-            windows: Vec::new(),
-            has_buffered_stores: Cell::new(false),
+            tx: Tx::new(),
+            rx: Rx::new(peer, epoch, posted),
+            link: LinkState::IDLE,
+            windows: PeerWindows::default(),
+            checkpoint: None,
             windows_offered: 0,
-            gate: Gate::default(),
-            epoch,
-            links: 0,
-            has_link: false,
-            abandoned: heapless::Vec::new(),
-            deadline,
-            tried: None,
+            next_housekeeping: Instant(0),
+            gets_went_first: false,
         }
     }
 
-    /// Whether a new operation would overtake nothing by going straight to the device.
-    #[inline(always)]
-    pub fn is_clear(&self) -> bool {
-        self.flowing && !self.scheduled && self.waiting.is_empty()
-    }
-
-    /// Whether the next bytes from the peer begin a frame.
-    #[inline(always)]
-    pub fn expects_frame(&self) -> bool {
-        self.phase == Phase::Open && self.framer.is_between_frames()
-    }
-
-    /// Whether its next frame can be taken straight from the device, without a poll.
-    #[inline(always)]
-    pub fn can_read_ahead(&self) -> bool {
-        self.on_primary && self.expects_frame()
-    }
-
-    pub fn uses(&self, path: Path) -> bool {
-        self.has_link && self.path == path
-    }
-
-    /// Whether one more link could be taken, and given up, before the next service.
-    pub fn has_room_for_link(&self) -> bool {
-        self.abandoned.len() + usize::from(self.has_link) < self.abandoned.capacity()
-    }
-
-    /// Gives up the link, which is disconnected on the next service.
-    pub fn abandon_link(&mut self) {
-        if core::mem::take(&mut self.has_link) {
-            // No link is taken without room for this.
-            _ = self.abandoned.push(self.path);
-            self.flowing = false;
+    /// Takes the next bytes of the open link.
+    pub fn read(&mut self, mut bytes: &[u8], rules: Rules, tables: &mut Tables) -> Result<()> {
+        while let Some(control) = self.rx.read(&mut bytes, rules, &mut self.tx, tables)? {
+            match control {
+                Control::Credit(credit) => {
+                    self.checkpoint
+                        .as_ref()
+                        .map_or(Ok(()), Checkpoint::on_credit)?;
+                    self.tx.on_credit(credit);
+                }
+                Control::Gate(gate) => self.on_gate(gate)?,
+            }
         }
+        Ok(())
+    }
+
+    /// Does what the open link needs of its device. Returns whether anything moved, and what is left.
+    pub fn serve(
+        &mut self,
+        device: &mut dyn Device,
+        orders: Orders<'_>,
+        tables: &mut Tables,
+    ) -> Result<(bool, Next)> {
+        let mut has_news = self.serve_checkpoint(device, orders.pause);
+        if self.tx.is_flowing() {
+            let link = self.tx.route().path.link;
+            orders
+                .windows
+                .offer(&mut self.windows_offered, device, link);
+        }
+        let mut worked = self.tx.conceal_finished(device, tables);
+        worked |= self
+            .rx
+            .transfers()
+            .start_copies(device, &mut self.tx, tables);
+        let mut next = Next::Now;
+        for round in 0..ROUNDS {
+            if self.tx.is_flowing() && (round == 0 || self.tx.is_flushed()) {
+                worked |= self.fill_outbox(device, orders.most_staged, tables);
+            }
+            self.tx.check(orders.rules.max_operations)?;
+            if self.is_stopped() {
+                next = Next::Later;
+                break;
+            }
+            if self.tx.is_flushed() {
+                let was_flowing = self.tx.is_flowing();
+                has_news = self.serve_checkpoint(device, orders.pause);
+                if was_flowing || !self.tx.is_flowing() {
+                    next = Next::Later;
+                    break;
+                }
+                continue;
+            }
+            let (took_any, took_all) = self.tx.write(device, tables);
+            worked |= took_any;
+            if !took_all {
+                next = Next::WithRoom;
+                break;
+            }
+        }
+        self.tx
+            .settle(!orders.rules.is_closing && next == Next::Later);
+        let next = if has_news && next == Next::Later {
+            Next::WithRoom
+        } else {
+            next
+        };
+        Ok((worked, next))
+    }
+
+    /// New operations go before the chunks of long ones, and ours take turns with the peer's gets.
+    fn fill_outbox(
+        &mut self,
+        device: &mut dyn Device,
+        most_staged: usize,
+        tables: &mut Tables,
+    ) -> bool {
+        let mut worked = self
+            .tx
+            .start_waiting(device, &self.windows, most_staged, tables);
+        let gets = self.rx.transfers();
+        if gets.len() > 0 {
+            self.gets_went_first = !self.gets_went_first;
+            worked |= self.gets_went_first && gets.stream(most_staged, &mut self.tx, tables);
+        }
+        worked |= self.tx.stream(most_staged, tables);
+        worked | gets.stream(most_staged, &mut self.tx, tables)
+    }
+
+    /// Whether it has something for [`keep_house`](Self::keep_house) to do later.
+    fn needs_housekeeping(&self) -> bool {
+        self.tx.has_surplus() || !self.windows.is_empty()
+    }
+
+    /// Gives back what is no longer used, if that is due, and returns when to call again.
+    pub fn keep_house(&mut self, now: Instant) -> Instant {
+        if now >= self.next_housekeeping {
+            self.next_housekeeping = now + HOUSEKEEPING;
+            self.windows.sweep();
+            self.tx.refund_if_idle();
+        }
+        if self.needs_housekeeping() {
+            self.next_housekeeping
+        } else {
+            Instant::NEVER
+        }
+    }
+
+    /// Makes it take part in our pause.
+    pub fn join_checkpoint(&mut self) -> &mut Checkpoint {
+        let is_flowing = self.tx.is_flowing();
+        self.tx.wake();
+        self.checkpoint
+            .get_or_insert_with(|| Checkpoint::new(is_flowing))
+    }
+
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.checkpoint.as_ref()
+    }
+
+    /// Forgets all that belongs to the link of a drained connection.
+    pub fn detach(&mut self, tables: &mut Tables) {
+        self.join_checkpoint().detach();
+        self.tx.set_flowing(false);
+        self.tx.detach(&mut tables.backlog);
+        self.rx.shut();
+        self.rx.transfers().detach();
+        self.windows = PeerWindows::default();
+        self.windows_offered = 0;
+    }
+
+    #[cold]
+    fn on_gate(&mut self, gate: wire::Gate) -> Result<()> {
+        // A Gate before any Credit continues a connection that we have given up.
+        if self.tx.has_credit_come() {
+            self.join_checkpoint().on_gate(gate)?;
+            self.tx.set_flowing(false);
+        }
+        Ok(())
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.checkpoint().is_some_and(Checkpoint::is_stopped)
+    }
+
+    /// Returns whether the peer has yet to be told something.
+    #[inline]
+    fn serve_checkpoint(&mut self, device: &mut dyn Device, pause: Pause) -> bool {
+        let Some(checkpoint) = &mut self.checkpoint else {
+            return false;
+        };
+        let is_quiet = self.tx.is_flushed() && !self.rx.transfers().is_copying();
+        let link = self.tx.route().path.link;
+        let send = |gate: wire::Gate| device.send(link, gate.header().as_bytes(), &[]);
+        let has_news = checkpoint.update(pause, is_quiet, send);
+        self.tx.set_flowing(checkpoint.is_flowing());
+        has_news
     }
 }

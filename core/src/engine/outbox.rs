@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use zerocopy::IntoBytes;
 
+use super::buffers::Lent;
 use crate::device::{Device, Link};
 use crate::memory::Span;
 use crate::wire::{Body, Pad};
@@ -29,12 +30,28 @@ pub(super) struct Outbox {
     /// How much of the stage has been sent.
     sent: usize,
     len: usize,
-    pub out_of_memory: bool,
+    /// How many bytes at the front a close must still send.
+    owed: usize,
+    out_of_memory: bool,
 }
 
 impl Outbox {
     pub fn is_empty(&self) -> bool {
         self.segments.is_empty()
+    }
+
+    /// Whether a frame was lost for lack of memory.
+    pub fn is_broken(&self) -> bool {
+        self.out_of_memory
+    }
+
+    pub fn owed(&self) -> usize {
+        self.owed
+    }
+
+    /// Notes that the peer is owed all that it holds now.
+    pub fn owe(&mut self) {
+        self.owed = self.len;
     }
 
     /// Whether it holds more than frames of our own.
@@ -67,25 +84,35 @@ impl Outbox {
     }
 
     pub fn copy(&mut self, bytes: &[u8]) {
-        if self.stage.try_reserve(bytes.len()).is_err() {
+        self.stage_with(bytes.len(), |stage| stage.extend_from_slice(bytes));
+    }
+
+    /// Lets `append` add up to `most` bytes, which makes it the judge of how many there are.
+    pub fn stage_with(&mut self, most: usize, append: impl FnOnce(&mut Vec<u8>)) {
+        if self.stage.try_reserve(most).is_err() || self.open_segment().is_none() {
             self.out_of_memory = true;
-        } else if let Some(segment) = self.open_segment() {
-            segment.staged += bytes.len();
-            self.stage.extend_from_slice(bytes);
-            self.len += bytes.len();
+            return;
+        }
+        let before = self.stage.len();
+        append(&mut self.stage);
+        let added = self.stage.len() - before;
+        self.len += added;
+        if let Some(last) = self.segments.back_mut() {
+            last.staged += added;
         }
     }
 
+    /// Adds `len` bytes from `offset` of `bytes`, and copies only the short pieces.
+    ///
     /// # Safety
-    /// The pieces stay readable until they are written, or the outbox is dropped.
-    pub unsafe fn borrow(&mut self, pieces: impl Iterator<Item = Span>) {
-        for piece in pieces {
-            if piece.len <= COPY_LIMIT {
-                // SAFETY: the caller's promise.
-                self.copy(unsafe { piece.bytes() });
+    /// `bytes` lives until they are written, or the outbox is dropped.
+    pub unsafe fn borrow(&mut self, bytes: &Lent, offset: usize, len: usize) {
+        for piece in bytes.slices(offset, len) {
+            if piece.len() <= COPY_LIMIT {
+                self.copy(piece);
             } else if let Some(segment) = self.open_segment() {
-                segment.borrowed = piece;
-                self.len += piece.len;
+                segment.borrowed = Span::of(piece);
+                self.len += piece.len();
             }
         }
     }
@@ -149,6 +176,7 @@ impl Outbox {
             segment.borrowed = segment.borrowed.skip(borrowed);
             self.sent += staged;
             self.len -= staged + borrowed;
+            self.owed = self.owed.saturating_sub(staged + borrowed);
             *written -= staged + borrowed;
             if segment.staged > 0 || segment.borrowed.len > 0 {
                 break;
@@ -162,5 +190,43 @@ impl Outbox {
             self.sent = 0;
         }
         None
+    }
+
+    /// Gives back its memory, if it is empty.
+    pub fn trim(&mut self) {
+        if self.is_empty() && !self.out_of_memory {
+            *self = Self::default();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::Tape;
+
+    #[test]
+    fn bytes_leave_in_order_however_little_the_device_takes() {
+        let long: Vec<u8> = (0..=255).cycle().take(1000).collect();
+        for room in [1, 7, 999, 5000] {
+            let (mut outbox, mut tape, mut ended) =
+                (Outbox::default(), Tape::default(), Vec::new());
+            outbox.copy(b"head");
+            // SAFETY: `long` outlives the outbox.
+            unsafe { outbox.borrow(&Lent::new(Span::of(&long).into()), 10, 900) };
+            outbox.mark(7);
+            outbox.owe();
+            outbox.copy(b"tail");
+            while !outbox.is_empty() {
+                tape.room = room;
+                let (mut written, _) = outbox.write(&mut tape, 0);
+                while let Some(op) = outbox.retire(&mut written) {
+                    ended.push((op, tape.bytes.len() >= 904));
+                }
+                assert_eq!(outbox.owed(), 904usize.saturating_sub(tape.bytes.len()));
+            }
+            assert_eq!(tape.bytes, [b"head", &long[10..910], b"tail"].concat());
+            assert_eq!(ended, [(7, true)]);
+        }
     }
 }

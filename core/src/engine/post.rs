@@ -2,7 +2,7 @@
 
 use core::num::NonZeroU16;
 
-use crate::{ErrorKind, Peer, Tag};
+use crate::{Envelope, ErrorKind, Peer, Tag};
 
 bitflags::bitflags! {
     /// Options of one operation. Those that do not apply to its kind are ignored.
@@ -24,7 +24,7 @@ bitflags::bitflags! {
         const DELIVERED = 1 << 5;
         /// A put ends once its bytes have left. If it then fails, so does the next flush.
         const LOCAL = 1 << 6;
-        /// Do not start until [`Engine::start_when`](super::Engine::start_when) says so.
+        /// Do not start until [`Engine::start_when`](crate::raw::Engine::start_when) says so.
         const HELD = 1 << 7;
         /// Charge the operation to `TAGWIRE_SEND_BUDGET` until it ends, as a copied one is. Past
         /// the budget, the call gives [`ErrorKind::Busy`] and starts nothing.
@@ -34,10 +34,10 @@ bitflags::bitflags! {
 
 bitflags::bitflags! {
     /// How an engine treats peers that have gone. By default a failure lasts until
-    /// [`connect`](super::Engine::connect), and fails every operation that names the peer.
+    /// [`connect`](crate::raw::Engine::connect), and fails every operation that names the peer.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Policy: u8 {
-        /// A failure is reported once, and the next use of the peer dials again.
+        /// The next use of a peer that has failed dials again.
         const REDIAL = 1;
         /// If a peer closes in order or cannot be dialled, receives from it stay posted and probes
         /// find nothing. Only a death on an open link fails them.
@@ -52,7 +52,7 @@ bitflags::bitflags! {
 pub struct Queue(pub(super) u16);
 
 impl Queue {
-    /// No queue: the completion is kept for [`Engine::take`](super::Engine::take).
+    /// No queue: the completion is kept for [`Engine::take`](crate::raw::Engine::take).
     pub const KEEP: Self = Self(0);
     /// No queue: the completion is dropped, even if it is a failure.
     pub const NONE: Self = Self(1);
@@ -120,7 +120,7 @@ pub struct Completion {
     pub label: u16,
     /// What it was.
     pub kind: OpKind,
-    /// Why it failed; [`Engine::explain`](super::Engine::explain) gives the whole story.
+    /// Why it failed; [`Engine::explain`](crate::raw::Engine::explain) gives the whole story.
     pub error: Option<ErrorKind>,
     /// The other side. Only a receive from any source that matched nothing has none.
     pub peer: Option<Peer>,
@@ -139,6 +139,75 @@ pub struct Completion {
 }
 
 // SAFETY: the pointer is only a number to report.
+#[allow(unsafe_code)]
 unsafe impl Send for Completion {}
 // SAFETY: as above.
+#[allow(unsafe_code)]
 unsafe impl Sync for Completion {}
+
+/// What is known of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its sender. For any other operation than a receive, the other side.
+    pub source: Peer,
+    /// Its tag.
+    pub tag: Tag,
+    /// Its length in bytes, as sent.
+    pub len: u64,
+    /// Its immediate data.
+    pub data: Option<u64>,
+}
+
+impl Status {
+    #[inline(always)]
+    pub(crate) fn new(source: Peer, envelope: Envelope, len: u64) -> Self {
+        Self {
+            source,
+            tag: envelope.key.tag(),
+            len,
+            data: envelope.data,
+        }
+    }
+}
+
+/// Names a message that was taken out of matching, until it is received or discarded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClaimId(pub u64);
+
+/// What came of an [`inject`](crate::raw::Engine::inject).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Inject {
+    /// The message has left.
+    Sent,
+    /// The link is not open yet, is full, or has a queue. Progress will change that.
+    Busy,
+    /// The peer has no memory for it, and may have none until it posts receives. A send with
+    /// [`Flags::COPY`] still works.
+    NoCredit,
+}
+
+/// How a receive context hears of what peers do to the regions.
+#[derive(Clone, Copy, Debug)]
+pub struct Reporting {
+    /// Gets a completion for each put with immediate data.
+    pub queue: Queue,
+    /// The label of those completions.
+    pub label: u16,
+    /// Counts puts and the atomics that write.
+    pub writes: Option<CounterId>,
+    /// Counts gets and the atomics that only read.
+    pub reads: Option<CounterId>,
+}
+
+impl Default for Reporting {
+    fn default() -> Self {
+        Self {
+            queue: Queue::REMOTE,
+            label: 0,
+            writes: None,
+            reads: None,
+        }
+    }
+}

@@ -4,11 +4,10 @@ use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-use super::op::Stage;
-use super::{CounterId, Engine, OpId, State};
-use crate::device::Device;
+use super::completions::Completions;
+use super::post::{CounterId, OpId};
+use crate::Result;
 use crate::memory::try_push;
-use crate::{Result, error};
 
 /// The lowest threshold fires first, and equal ones in the order posted.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +20,9 @@ struct Trigger {
 #[derive(Default)]
 pub(super) struct Triggers {
     by_counter: Vec<(CounterId, BinaryHeap<Reverse<Trigger>>)>,
-    posted: u64,
+    added: u64,
+    /// How many operations were cancelled since their triggers were last removed.
+    cancelled: usize,
 }
 
 impl Triggers {
@@ -30,99 +31,92 @@ impl Triggers {
         self.by_counter.is_empty()
     }
 
-    pub fn watch(&self, counter: CounterId) -> bool {
-        self.by_counter
+    pub fn uses(&self, counter: CounterId) -> bool {
+        self.by_counter.iter().any(|(used, _)| *used == counter)
+    }
+
+    pub fn add(&mut self, counter: CounterId, threshold: u64, op: OpId) -> Result<()> {
+        let known = self
+            .by_counter
             .iter()
-            .any(|(watched, _)| *watched == counter)
-    }
-
-    pub fn forget(&mut self, ticket: u64) {
-        for (_, triggers) in &mut self.by_counter {
-            triggers.retain(|Reverse(trigger)| trigger.ticket != ticket);
-        }
-    }
-
-    fn add(&mut self, counter: CounterId, threshold: u64, ticket: u64) -> Result<()> {
-        if !self.watch(counter) {
+            .position(|(used, _)| *used == counter);
+        let place = known.unwrap_or(self.by_counter.len());
+        if known.is_none() {
             try_push(&mut self.by_counter, (counter, BinaryHeap::new()))?;
         }
-        self.posted += 1;
-        for (_, triggers) in self
-            .by_counter
-            .iter_mut()
-            .filter(|(watched, _)| *watched == counter)
-        {
-            triggers.try_reserve(1)?;
-            triggers.push(Reverse(Trigger {
-                threshold,
-                order: self.posted,
-                ticket,
-            }));
-        }
+        let triggers = &mut self.by_counter[place].1;
+        triggers.try_reserve(1)?;
+        self.added += 1;
+        let (order, ticket) = (self.added, op.0);
+        triggers.push(Reverse(Trigger {
+            threshold,
+            order,
+            ticket,
+        }));
         Ok(())
+    }
+
+    /// Notes that a held operation was cancelled. Stale triggers are removed together, once they
+    /// could be half of all, so that each costs a constant time.
+    pub fn note_cancel(&mut self, is_held: impl Fn(OpId) -> bool) {
+        self.cancelled += 1;
+        let count: usize = self.by_counter.iter().map(|(_, it)| it.len()).sum();
+        if 2 * self.cancelled >= count {
+            self.cancelled = 0;
+            self.by_counter.retain_mut(|(_, triggers)| {
+                triggers.retain(|Reverse(trigger)| is_held(OpId(trigger.ticket)));
+                !triggers.is_empty()
+            });
+        }
+    }
+
+    /// An operation whose counter has reached its threshold. It may have been cancelled since.
+    pub fn next_due(&mut self, completions: &Completions) -> Option<OpId> {
+        self.by_counter.retain(|(_, triggers)| !triggers.is_empty());
+        self.by_counter.iter_mut().find_map(|(counter, triggers)| {
+            let is_due = triggers.peek()?.0.threshold <= completions.counter(*counter)?.value();
+            is_due
+                .then(|| triggers.pop())?
+                .map(|due| OpId(due.0.ticket))
+        })
     }
 }
 
-impl<F: Device> Engine<F> {
-    /// Starts an operation that was posted with [`Flags::HELD`](super::Flags::HELD) once the value
-    /// of `counter` is at least `threshold`. Its buffers are not touched before that. On an error,
-    /// the operation is still held, and can be cancelled.
-    pub fn start_when(&mut self, op: OpId, counter: CounterId, threshold: u64) -> Result<()> {
-        let state = &mut self.state;
-        if state.held(op.0).is_none() || state.ops.counter(counter).is_none() {
-            return Err(error!(
-                Invalid,
-                "a trigger needs a held operation and an attached counter"
-            ));
+#[cfg(test)]
+mod tests {
+    use core::cell::Cell;
+
+    use super::*;
+    use crate::Counter;
+
+    fn with_counter() -> (Completions, Counter, CounterId) {
+        let (mut completions, counter) = (Completions::new(None).unwrap(), Counter::new().unwrap());
+        let id = completions.place_for(&counter, |_| false).unwrap();
+        completions.attach(id, &counter).unwrap();
+        (completions, counter, id)
+    }
+
+    #[test]
+    fn the_lowest_threshold_fires_first_and_equal_ones_in_order() {
+        let ((completions, counter, id), mut triggers) = (with_counter(), Triggers::default());
+        for (op, threshold) in [(0, 2), (1, 1), (2, 3), (3, 1)] {
+            triggers.add(id, threshold, OpId(op)).unwrap();
         }
-        state.triggers.add(counter, threshold, op.0)?;
-        state.serve(&mut self.devices);
-        Ok(())
-    }
-}
-
-impl State {
-    fn held(&self, ticket: u64) -> Option<u32> {
-        self.ops
-            .slab
-            .find(ticket)
-            .filter(|index| self.ops[*index].stage == Stage::Held)
+        counter.add(2);
+        let due: Vec<_> = core::iter::from_fn(|| triggers.next_due(&completions)).collect();
+        assert_eq!(due, [1, 3, 0].map(OpId));
     }
 
-    pub(super) fn fire_triggers(&mut self) -> bool {
-        let mut fired = false;
-        while let Some(ticket) = self.next_due() {
-            fired = true;
-            match self.held(ticket) {
-                Some(index) if self.ops.is_receive(index) => self.start_receive(index),
-                Some(index) => self.start_outgoing(index),
-                None => {}
-            }
+    #[test]
+    fn cancelling_every_trigger_takes_linear_time() {
+        let ((.., id), mut triggers, looks) = (with_counter(), Triggers::default(), Cell::new(0));
+        (0..10_000).for_each(|op| triggers.add(id, 1, OpId(op)).unwrap());
+        for cancelled in 0..10_000 {
+            triggers.note_cancel(|op| {
+                looks.set(looks.get() + 1);
+                op.0 > cancelled
+            });
         }
-        self.triggers
-            .by_counter
-            .retain(|(_, triggers)| !triggers.is_empty());
-        fired
-    }
-
-    fn next_due(&mut self) -> Option<u64> {
-        self.triggers
-            .by_counter
-            .iter_mut()
-            .find_map(|(counter, triggers)| {
-                let due = triggers.peek()?.0.threshold <= self.ops.counter(*counter)?.value();
-                due.then(|| triggers.pop())?
-                    .map(|Reverse(trigger)| trigger.ticket)
-            })
-    }
-
-    fn start_outgoing(&mut self, index: u32) {
-        let peer = self.ops[index].peer;
-        if let Err(error) = self.need_connection(peer) {
-            self.drop_copy(index);
-            return self.ops.fail(index, error.kind());
-        }
-        self.enqueue(index);
-        self.peers.schedule(peer);
+        assert!(triggers.is_empty() && looks.get() <= 20_000, "{looks:?}");
     }
 }

@@ -1,18 +1,14 @@
 //! A hash table from a pattern to the queue of entries that have it.
 //!
-//! It chains through the entries, and gives neighbouring tags neighbouring places. Programs number
-//! their tags in runs, so a deep queue stays in cache where a general table would scatter it.
+//! Its links lie apart from the entries, since one message is in a table for each shape.
 
 use alloc::vec::Vec;
 
-use super::Pattern;
+use super::pattern::{Pattern, RUN_BITS, count_step};
 use crate::Result;
-use crate::hash::fold;
 use crate::memory::try_vec;
 
 const NONE: u32 = u32::MAX;
-/// Tags that differ only in this many low bits lie side by side.
-const RUN_BITS: u32 = 6;
 
 #[derive(Clone, Copy, Default)]
 struct Links {
@@ -33,16 +29,6 @@ pub(super) struct Buckets {
     patterns: usize,
 }
 
-#[inline(always)]
-fn hash(pattern: &Pattern) -> u32 {
-    #[cfg(test)]
-    super::tests::count_step();
-    let (low, high) = (pattern.key as u64, (pattern.key >> 64) as u64);
-    let rest = high ^ (pattern.mask as u64).rotate_left(17);
-    let run = fold(fold(low >> RUN_BITS, rest), pattern.source.0.into());
-    run.wrapping_add(low % (1 << RUN_BITS)) as u32
-}
-
 impl Buckets {
     /// The oldest entry with this pattern.
     #[inline(always)]
@@ -50,7 +36,7 @@ impl Buckets {
         if self.patterns == 0 {
             return None;
         }
-        let hash = hash(pattern);
+        let hash = pattern.hash();
         self.chain(hash)
             .find(|&entry| self.links[entry as usize].hash == hash && of(entry) == *pattern)
     }
@@ -62,7 +48,7 @@ impl Buckets {
             self.make_room(entry)?;
         }
         let pattern = of(entry);
-        let hash = hash(&pattern);
+        let hash = pattern.hash();
         let same = |&other: &u32| self.links[other as usize].hash == hash && of(other) == pattern;
         let mut links = Links {
             hash,
@@ -118,8 +104,7 @@ impl Buckets {
     fn chain(&self, hash: u32) -> impl Iterator<Item = u32> {
         let some = |entry: u32| (entry != NONE).then_some(entry);
         core::iter::successors(some(self.places[self.place(hash)]), move |&entry| {
-            #[cfg(test)]
-            super::tests::count_step();
+            count_step();
             some(self.links[entry as usize].sibling)
         })
     }

@@ -1,136 +1,203 @@
-//! Receives that wait for a message.
+//! The receives that wait for one source, or for any.
+//!
+//! There is a hash table for each mask in use. Its chains run through the records of the receives
+//! themselves, oldest first, so a receive is linked once and unlinked where it is found.
 
+use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 
-use super::buckets::Buckets;
-use super::{Pattern, SHORT, Shape};
+use super::pattern::{count_step, hash};
 use crate::envelope::Key;
-use crate::slab::{List, Slab};
-use crate::{Peer, Result};
+use crate::memory::{try_push, try_vec};
+use crate::slab::{List, Slab, is_oversized};
+use crate::{ErrorKind, Result};
 
-struct Node {
-    pattern: Pattern,
-    /// Its rank in age among the hashed entries, from 1; 0 while it is on the list.
-    order: u64,
-    op: u32,
+const FEWEST_CHAINS: usize = 4;
+
+/// The record of a receive, as matching sees it.
+pub(crate) trait PostedNode {
+    fn key(&self) -> Key;
+    /// Lower for a receive that was posted earlier.
+    fn order(&self) -> u64;
 }
 
-/// Every hashed entry is older than every entry on the list.
+struct Table {
+    mask: u128,
+    /// A power of two of them, and at least as many as there are receives.
+    chains: Vec<List>,
+    len: usize,
+}
+
+/// A receive, and where it is linked.
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    pub index: u32,
+    table: usize,
+    chain: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Posted {
-    nodes: Slab<Node>,
-    recent: List,
-    hashed: Buckets,
-    /// The shapes among the hashed entries, and how many have each.
-    shapes: Vec<(Shape, u32)>,
-    last_order: u64,
+    /// An empty one is taken over by the next new mask.
+    tables: Vec<Table>,
+    len: usize,
 }
 
 impl Posted {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.len == 0
     }
 
-    /// Adds a receive and returns its entry.
+    /// The table for `mask`, if it is the first and has room. That is the usual case.
     #[inline(always)]
-    pub fn push(&mut self, pattern: Pattern, op: u32) -> Result<u32> {
-        let entry = self.nodes.insert_with(|| Node {
-            pattern,
-            order: 0,
-            op,
-        })?;
-        self.recent.push(&mut self.nodes, entry);
-        Ok(entry)
+    pub fn ready_table(&self, mask: u128) -> Option<u16> {
+        let first = self.tables.first()?;
+        (first.mask == mask && first.len < first.chains.len()).then_some(0)
     }
 
-    /// The entry and the operation of the oldest receive that takes this message.
+    /// The table for `mask`, with room for one more receive.
+    pub fn prepare_table<N: PostedNode>(&mut self, nodes: &mut Slab<N>, mask: u128) -> Result<u16> {
+        let tables = &mut self.tables;
+        let known = tables.iter().position(|table| table.mask == mask);
+        let unused = || tables.iter().position(|table| table.len == 0);
+        let place = known.or_else(unused).unwrap_or(tables.len());
+        let number = u16::try_from(place).map_err(|_| ErrorKind::OutOfMemory)?;
+        if place == tables.len() {
+            let chains = try_vec(List::default(), FEWEST_CHAINS)?;
+            try_push(
+                tables,
+                Table {
+                    mask,
+                    chains,
+                    len: 0,
+                },
+            )?;
+        }
+        let table = &mut tables[place];
+        table.mask = mask;
+        if table.len == table.chains.len() {
+            table.rehash(nodes, 4 * table.len)?;
+        }
+        Ok(number)
+    }
+
+    /// Links a receive into a table that has room.
     #[inline(always)]
-    pub fn find(&mut self, key: Key, source: Peer) -> Option<(u32, u32)> {
-        if self.shapes.is_empty() {
-            let head = self.recent.first()?;
-            let node = &self.nodes[head];
-            if node.pattern.matches(key, source) {
-                return Some((head, node.op));
+    pub fn push<N>(&mut self, nodes: &mut Slab<N>, table: u16, key: Key, index: u32) {
+        let table = &mut self.tables[usize::from(table)];
+        let chain = table.chain_of(key);
+        table.len += 1;
+        self.len += 1;
+        table.chains[chain].push(nodes, index);
+    }
+
+    /// The oldest receive that takes a message with this key.
+    #[inline(always)]
+    pub fn find<N: PostedNode>(&self, nodes: &Slab<N>, key: Key) -> Option<Found> {
+        match &self.tables[..] {
+            [only] => only.find(nodes, key, 0),
+            _ => self.find_among_masks(nodes, key),
+        }
+    }
+
+    #[inline(never)]
+    fn find_among_masks<N: PostedNode>(&self, nodes: &Slab<N>, key: Key) -> Option<Found> {
+        let tables = self.tables.iter().enumerate();
+        tables
+            .filter(|(_, table)| table.len > 0)
+            .filter_map(|(place, table)| table.find(nodes, key, place))
+            .min_by_key(|found| nodes[found.index].order())
+    }
+
+    /// Where the receive `index` is linked, given the table that it was pushed to.
+    pub fn locate<N: PostedNode>(&self, nodes: &Slab<N>, table: u16, index: u32) -> Found {
+        let table = usize::from(table);
+        let chain = self.tables[table].chain_of(nodes[index].key());
+        Found {
+            index,
+            table,
+            chain,
+        }
+    }
+
+    #[inline(always)]
+    pub fn unlink<N>(&mut self, nodes: &mut Slab<N>, found: Found) {
+        let table = &mut self.tables[found.table];
+        table.len -= 1;
+        self.len -= 1;
+        table.chains[found.chain].unlink(nodes, found.index);
+    }
+
+    /// Unlinks every receive, and returns them in a list, oldest first if there is memory to sort.
+    pub fn drain<N: PostedNode>(&mut self, nodes: &mut Slab<N>) -> List {
+        let (mut all, mut by_age) = (List::default(), BinaryHeap::new());
+        let can_sort = by_age.try_reserve_exact(self.len).is_ok();
+        let tables = core::mem::take(self).tables;
+        for mut chain in tables.into_iter().flat_map(|table| table.chains) {
+            while let Some(index) = chain.pop(nodes) {
+                if can_sort {
+                    by_age.push(Reverse((nodes[index].order(), index)));
+                } else {
+                    all.push(nodes, index);
+                }
             }
         }
-        self.search(key, source)
-            .map(|entry| (entry, self.nodes[entry].op))
-    }
-
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn remove(&mut self, entry: u32) {
-        if self.nodes[entry].order == 0 {
-            self.recent.unlink(&mut self.nodes, entry);
-        } else {
-            self.unhash(entry);
+        while let Some(Reverse((_, index))) = by_age.pop() {
+            all.push(nodes, index);
         }
-        self.nodes.delete(entry);
+        all
     }
 
-    fn search(&mut self, key: Key, source: Peer) -> Option<u32> {
-        let nodes = &self.nodes;
-        let mut oldest: Option<u32> = None;
-        for (shape, _) in &self.shapes {
-            let pattern = shape.pattern(key, source);
-            if let Some(head) = self.hashed.first(&pattern, |entry| nodes[entry].pattern)
-                && oldest.is_none_or(|oldest| nodes[head].order < nodes[oldest].order)
-            {
-                oldest = Some(head);
+    /// Shrinks the tables that a burst has left large.
+    pub fn trim<N: PostedNode>(&mut self, nodes: &mut Slab<N>) {
+        for table in &mut self.tables {
+            if is_oversized(table.len, table.chains.len()) {
+                // Without memory for a smaller table, the large one stays.
+                let _ = table.rehash(nodes, 2 * table.len);
             }
         }
-        oldest.or_else(|| self.walk(key, source))
     }
+}
 
-    /// Searches the list, and hashes what it had to pass if that was much.
-    fn walk(&mut self, key: Key, source: Peer) -> Option<u32> {
-        let nodes = &self.nodes;
-        let mut walked = 0;
-        let found = self.recent.iter(nodes).find(|entry| {
-            walked += 1;
-            nodes[*entry].pattern.matches(key, source)
-        });
-        if walked > SHORT {
-            // Without memory for the table, the entries just stay on the list.
-            while self.recent.first() != found && self.hash_oldest().is_ok() {}
-        }
-        found
+impl Table {
+    #[inline(always)]
+    fn chain_of(&self, key: Key) -> usize {
+        hash(key.0 & self.mask, 0) & self.chains.len().wrapping_sub(1)
     }
 
     #[inline(always)]
-    fn hash_oldest(&mut self) -> Result<()> {
-        let Some(entry) = self.recent.first() else {
-            return Ok(());
-        };
-        self.shapes.try_reserve(1)?;
-        self.hashed.push(entry, |entry| self.nodes[entry].pattern)?;
-        self.recent.unlink(&mut self.nodes, entry);
-        self.last_order += 1;
-        let node = &mut self.nodes[entry];
-        node.order = self.last_order;
-        match self
-            .shapes
-            .iter_mut()
-            .find(|(shape, _)| *shape == node.pattern.shape())
-        {
-            Some((_, count)) => *count += 1,
-            None => self.shapes.push((node.pattern.shape(), 1)),
+    fn find<N: PostedNode>(&self, nodes: &Slab<N>, key: Key, table: usize) -> Option<Found> {
+        let chain = self.chain_of(key);
+        let mut next = self.chains.get(chain)?.first();
+        while let Some(index) = next {
+            count_step();
+            if (nodes.get(index)?.key().0 ^ key.0) & self.mask == 0 {
+                return Some(Found {
+                    index,
+                    table,
+                    chain,
+                });
+            }
+            next = nodes.next(index);
+        }
+        None
+    }
+
+    /// Receives with equal keys share a chain before and after, so they keep their order.
+    #[cold]
+    fn rehash<N: PostedNode>(&mut self, nodes: &mut Slab<N>, chains: usize) -> Result<()> {
+        let chains = try_vec(
+            List::default(),
+            chains.next_power_of_two().max(FEWEST_CHAINS),
+        )?;
+        for mut old in core::mem::replace(&mut self.chains, chains) {
+            while let Some(index) = old.pop(nodes) {
+                let chain = self.chain_of(nodes[index].key());
+                self.chains[chain].push(nodes, index);
+            }
         }
         Ok(())
-    }
-
-    fn unhash(&mut self, entry: u32) {
-        let pattern = &self.nodes[entry].pattern;
-        self.hashed.remove(entry);
-        if let Some(at) = self
-            .shapes
-            .iter()
-            .position(|(shape, _)| *shape == pattern.shape())
-        {
-            self.shapes[at].1 -= 1;
-            if self.shapes[at].1 == 0 {
-                self.shapes.swap_remove(at);
-            }
-        }
     }
 }

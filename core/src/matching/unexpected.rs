@@ -1,19 +1,28 @@
 //! Messages that wait for a receive.
+//!
+//! They lie in one list, in the order of arrival. A search that has to walk past more than a few
+//! makes a view for its shape, which hashes each message that it passes, once.
 
 use alloc::vec::Vec;
 
 use super::buckets::Buckets;
-use super::{Pattern, SHORT, Shape};
+use super::pattern::{Pattern, Shape};
 use crate::envelope::Key;
 use crate::slab::{List, Slab};
 use crate::{Peer, Result};
 
-/// MPI uses at most six shapes. Past this many, the one that was used longest ago makes room.
-const MAX_VIEWS: usize = 8;
+/// How many messages a search walks before hashing is cheaper.
+const SHORT: usize = 8;
+/// Each view takes memory for every message. MPI uses at most six shapes; past this many, the one
+/// that was used longest ago makes room.
+const MOST_VIEWS: usize = 256;
+
+/// The record of a message, as matching sees it.
+pub(crate) trait UnexpectedNode {
+    fn key_and_source(&self) -> (Key, Peer);
+}
 
 struct Node<T> {
-    key: Key,
-    source: Peer,
     order: u64,
     message: T,
 }
@@ -30,7 +39,9 @@ struct View {
 pub(crate) struct Unexpected<T> {
     nodes: Slab<Node<T>>,
     arrivals: List,
+    /// The first `views_in_use` are kept up to date. The others are empty, and wait for reuse.
     views: Vec<View>,
+    views_in_use: usize,
     /// Counts arrivals and searches, to put each in order.
     clock: u64,
 }
@@ -41,63 +52,94 @@ impl<T> Default for Unexpected<T> {
             nodes: Slab::default(),
             arrivals: List::default(),
             views: Vec::new(),
+            views_in_use: 0,
             clock: 0,
         }
     }
 }
 
-impl<T> Unexpected<T> {
+impl<T: UnexpectedNode> Unexpected<T> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.arrivals.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn first(&self) -> Option<u32> {
         self.arrivals.first()
     }
 
+    #[inline(always)]
     pub fn get(&self, entry: u32) -> &T {
         &self.nodes[entry].message
     }
 
-    pub fn push(&mut self, key: Key, source: Peer, message: T) -> Result<()> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.arrivals.iter(&self.nodes).map(|entry| self.get(entry))
+    }
+
+    /// Builds a message in its place, and returns it there.
+    #[inline(always)]
+    pub fn push(&mut self, make: impl FnOnce() -> T) -> Result<&mut T> {
         self.clock += 1;
-        let entry = self.nodes.insert(Node {
-            key,
-            source,
-            order: self.clock,
-            message,
+        let order = self.clock;
+        let entry = self.nodes.insert_with(|| Node {
+            order,
+            message: make(),
         })?;
         self.arrivals.push(&mut self.nodes, entry);
-        for view in &mut self.views {
-            view.frontier.get_or_insert(entry);
+        if self.views_in_use > 0 {
+            for view in self.views.iter_mut().take(self.views_in_use) {
+                view.frontier.get_or_insert(entry);
+            }
         }
-        Ok(())
+        Ok(&mut self.nodes[entry].message)
     }
 
     /// The entry of the oldest message that `pattern` takes.
+    #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        let nodes = &self.nodes;
-        let matches = |entry: &u32| pattern.matches(nodes[*entry].key, nodes[*entry].source);
-        let shape = pattern.shape();
-        let at = match self.views.iter().position(|view| view.shape == shape) {
-            Some(at) => at,
+        let first = self.arrivals.first()?;
+        let (key, source) = self.get(first).key_and_source();
+        if pattern.matches(key, source) {
+            return Some(first);
+        }
+        self.search(*pattern)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pattern: Pattern) -> Option<u32> {
+        let (nodes, shape) = (&self.nodes, pattern.shape());
+        let of = |entry: u32| {
+            let (key, source) = nodes[entry].message.key_and_source();
+            shape.pattern(key, source)
+        };
+        let matches = |entry: &u32| {
+            let (key, source) = nodes[*entry].message.key_and_source();
+            pattern.matches(key, source)
+        };
+        let in_use = &self.views[..self.views_in_use];
+        let place = match in_use.iter().position(|view| view.shape == shape) {
+            Some(place) => place,
             None => {
                 let near = self.arrivals.iter(nodes).take(SHORT).find(matches);
                 if near.is_some() || nodes.len() <= SHORT {
                     return near;
                 }
-                if self.views.try_reserve(1).is_err() {
-                    return self.arrivals.iter(nodes).find(matches);
+                let frontier = self.arrivals.first();
+                match open_view(&mut self.views, &mut self.views_in_use, shape, frontier) {
+                    Some(place) => place,
+                    None => return self.arrivals.iter(nodes).find(matches),
                 }
-                add_view(&mut self.views, shape, self.arrivals.first())
             }
         };
         self.clock += 1;
-        let view = &mut self.views[at];
+        let view = &mut self.views[place];
         view.last_search = self.clock;
-        let of = |entry: u32| shape.pattern(nodes[entry].key, nodes[entry].source);
-        if let Some(entry) = view.hashed.first(pattern, of) {
+        if let Some(entry) = view.hashed.first(&pattern, of) {
             return Some(entry);
         }
         while let Some(entry) = view.frontier.filter(|entry| !matches(entry)) {
@@ -110,32 +152,76 @@ impl<T> Unexpected<T> {
     }
 
     pub fn remove(&mut self, entry: u32) -> Option<T> {
-        let node = self.nodes.get(entry)?;
-        for view in &mut self.views {
-            if view.frontier == Some(entry) {
-                view.frontier = self.nodes.next(entry);
-            } else if view
-                .frontier
-                .is_none_or(|first| node.order < self.nodes[first].order)
-            {
-                view.hashed.remove(entry);
-            }
+        self.unlink(entry);
+        Some(self.nodes.remove(entry)?.message)
+    }
+
+    /// Like [`remove`](Self::remove), but drops the message where it lies.
+    #[inline(always)]
+    pub fn delete(&mut self, entry: u32) {
+        self.unlink(entry);
+        self.nodes.delete(entry);
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, entry: u32) {
+        if self.views_in_use > 0 {
+            self.unhash(entry);
         }
         self.arrivals.unlink(&mut self.nodes, entry);
-        Some(self.nodes.remove(entry)?.message)
+    }
+
+    #[inline(never)]
+    fn unhash(&mut self, entry: u32) {
+        let nodes = &self.nodes;
+        for view in &mut self.views[..self.views_in_use] {
+            match view.frontier {
+                Some(first) if first == entry => view.frontier = nodes.next(entry),
+                Some(first) if nodes[first].order < nodes[entry].order => {}
+                _ => view.hashed.remove(entry),
+            }
+        }
+        if nodes.len() == 1 {
+            self.views_in_use = 0;
+        }
+    }
+
+    pub fn is_oversized(&self) -> bool {
+        self.nodes.is_oversized()
+    }
+
+    /// Gives back the memory of a burst. A view is made again by the next search that needs it.
+    pub fn trim(&mut self) {
+        if self.is_oversized() {
+            self.nodes.trim();
+            self.views = Vec::new();
+            self.views_in_use = 0;
+        }
     }
 }
 
-fn add_view(views: &mut Vec<View>, shape: Shape, frontier: Option<u32>) -> usize {
-    if views.len() == MAX_VIEWS {
-        let stalest = (0..MAX_VIEWS).min_by_key(|at| views[*at].last_search);
-        views.swap_remove(stalest.unwrap_or(0));
-    }
-    views.push(View {
+/// Returns the place of a new view, or `None` if there is no memory for it.
+fn open_view(
+    views: &mut Vec<View>,
+    in_use: &mut usize,
+    shape: Shape,
+    frontier: Option<u32>,
+) -> Option<usize> {
+    let view = |hashed| View {
         shape,
-        hashed: Buckets::default(),
+        hashed,
         frontier,
         last_search: 0,
-    });
-    views.len() - 1
+    };
+    if *in_use == MOST_VIEWS {
+        let stalest = (0..MOST_VIEWS).min_by_key(|place| views[*place].last_search)?;
+        views[stalest] = view(Buckets::default());
+        return Some(stalest);
+    }
+    match views.get_mut(*in_use) {
+        Some(spare) => *spare = view(core::mem::take(&mut spare.hashed)),
+        None => crate::memory::try_push(views, view(Buckets::default())).ok()?,
+    }
+    *in_use += 1;
+    Some(*in_use - 1)
 }

@@ -5,8 +5,9 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use spin::Mutex;
 
-use super::{Bounds, Window};
+use super::{Bounds, Window, words};
 use crate::Counter;
+use crate::atomic::{self, Datatype, Operation};
 use crate::memory::{self, Span};
 
 const REVOKED: usize = 1 << (usize::BITS - 1);
@@ -64,6 +65,78 @@ impl Exposed {
 
     pub fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
         memory::pieces(&self.spans, offset, len)
+    }
+
+    /// Whether the eight bytes from `word` lie in one segment.
+    pub(super) fn holds_word(&self, word: *mut u8) -> bool {
+        let offset_in = |span: &Span| word.addr().wrapping_sub(span.start.addr());
+        self.spans
+            .iter()
+            .any(|span| span.len >= 8 && offset_in(span) <= span.len - 8)
+    }
+
+    /// Stores a peer's bytes, or returns false if the region is revoked.
+    pub fn write(&self, offset: usize, mut bytes: &[u8]) -> bool {
+        let write = || {
+            for piece in self.pieces(offset, bytes.len()) {
+                // SAFETY: the piece is the region's, which stays while we are in it.
+                unsafe { words::copy_in(bytes.as_ptr(), piece) };
+                bytes = &bytes[piece.len..];
+            }
+        };
+        self.with(write).is_some()
+    }
+
+    /// Appends `len` bytes to `copy`, which has room, or returns false if the region is revoked.
+    pub fn read(&self, offset: usize, len: usize, copy: &mut Vec<u8>) -> bool {
+        let read = || {
+            for piece in self.pieces(offset, len.min(copy.capacity() - copy.len())) {
+                // SAFETY: the piece is the region's, which stays while we are in it, and it fits.
+                unsafe {
+                    words::copy_out(piece, copy.as_mut_ptr().add(copy.len()));
+                    copy.set_len(copy.len() + piece.len);
+                }
+            }
+        };
+        self.with(read).is_some()
+    }
+
+    /// Applies an atomic to as many elements as `old` holds, and stores their old values there.
+    /// `lock` makes it the only one that updates without atomic instructions. Returns false if the
+    /// region is revoked.
+    pub fn update<G>(
+        &self,
+        offset: usize,
+        (datatype, operation): (Datatype, Operation),
+        (operands, compare): (&[u8], &[u8]),
+        old: &mut [u8],
+        lock: impl Fn() -> G,
+    ) -> bool {
+        let (size, mut done) = (datatype.size(), 0);
+        let update = || {
+            for piece in self.pieces(offset, old.len()) {
+                let is_native = datatype.is_native() && piece.start.addr().is_multiple_of(size);
+                let _in_turn = (!is_native).then(&lock);
+                let range = done..done + piece.len;
+                let [operands, compare] =
+                    [operands, compare].map(|all| all.get(range.clone()).unwrap_or_default());
+                let (count, old) = (piece.len / size, Some(&mut old[range]));
+                // SAFETY: the piece is the region's, which stays while we are in it.
+                unsafe {
+                    atomic::apply(
+                        datatype,
+                        operation,
+                        piece.start,
+                        count,
+                        operands,
+                        compare,
+                        old,
+                    )
+                };
+                done += piece.len;
+            }
+        };
+        self.with(update).is_some()
     }
 
     pub fn count_write(&self) {

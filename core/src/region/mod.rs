@@ -3,9 +3,11 @@
 mod domain;
 mod exposed;
 mod window;
+pub(crate) mod words;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -117,6 +119,10 @@ impl Remote {
 
 /// Registered memory. Peers may change it at any time, so it is copied in and out, never lent as a
 /// slice. Dropping it ends their access.
+///
+/// A put or a get of up to 256 bytes touches each aligned word once and whole, so a word can serve
+/// as a flag. A longer one moves its bytes in any order and may store one twice: they mean
+/// something only once it has completed.
 pub struct Region {
     exposed: Arc<Exposed>,
     domain: Domain,
@@ -152,8 +158,9 @@ impl Region {
         let into = into.as_mut_bytes();
         let read = self.each_unit(offset, into.len(), |at, unit| match unit {
             Unit::Byte(byte) => into[at] = byte.load(Ordering::Relaxed),
-            Unit::Word(word) => {
-                into[at..at + 8].copy_from_slice(&word.load(Ordering::Relaxed).to_ne_bytes())
+            Unit::Word(word, part) => {
+                let bytes = word.load(Ordering::Relaxed).to_ne_bytes();
+                into[at..at + part.len()].copy_from_slice(&bytes[part]);
             }
         });
         fence(Ordering::Acquire);
@@ -166,10 +173,18 @@ impl Region {
         fence(Ordering::Release);
         self.each_unit(offset, from.len(), |at, unit| match unit {
             Unit::Byte(byte) => byte.store(from[at], Ordering::Relaxed),
-            Unit::Word(word) => word.store(
-                u64::from_ne_bytes(core::array::from_fn(|i| from[at + i])),
-                Ordering::Relaxed,
-            ),
+            Unit::Word(word, part) => {
+                let with_part = |old: u64| {
+                    let mut bytes = old.to_ne_bytes();
+                    bytes[part.clone()].copy_from_slice(&from[at..at + part.len()]);
+                    u64::from_ne_bytes(bytes)
+                };
+                if part.len() == 8 {
+                    word.store(with_part(0), Ordering::Relaxed);
+                } else {
+                    word.update(Ordering::Relaxed, Ordering::Relaxed, with_part);
+                }
+            }
         })
     }
 
@@ -177,7 +192,7 @@ impl Region {
     pub fn word(&self, offset: usize) -> Result<&AtomicU64> {
         let mut found = None;
         self.each_unit(offset, 8, |_, unit| {
-            if let Unit::Word(word) = unit {
+            if let Unit::Word(word, Range { start: 0, end: 8 }) = unit {
                 found = Some(word);
             }
         })?;
@@ -197,17 +212,22 @@ impl Region {
         let mut at = 0;
         for mut piece in self.exposed.pieces(offset, len) {
             while piece.len > 0 {
-                let word = piece.start.cast::<u64>();
-                let whole = piece.len >= 8 && word.addr().is_multiple_of(8);
-                // SAFETY: the memory lives as long as `self`, and the word was checked to be aligned.
+                let skipped = piece.start.addr() % 8;
+                let (word, part) = (
+                    piece.start.wrapping_sub(skipped),
+                    skipped..8.min(skipped + piece.len),
+                );
+                // Two threads must not reach one byte through atomics of different sizes.
+                let is_whole = part.len() == 8 || self.exposed.holds_word(word);
+                let size = if is_whole { part.len() } else { 1 };
+                // SAFETY: the memory lives as long as `self`, and the word is aligned and within it.
                 visit(at, unsafe {
-                    if whole {
-                        Unit::Word(AtomicU64::from_ptr(word))
+                    if is_whole {
+                        Unit::Word(AtomicU64::from_ptr(word.cast()), part)
                     } else {
                         Unit::Byte(AtomicU8::from_ptr(piece.start))
                     }
                 });
-                let size = if whole { 8 } else { 1 };
                 (piece, at) = (piece.skip(size), at + size);
             }
         }
@@ -246,7 +266,8 @@ impl Region {
 
 enum Unit<'a> {
     Byte(&'a AtomicU8),
-    Word(&'a AtomicU64),
+    /// A word, and which of its bytes are meant.
+    Word(&'a AtomicU64, Range<usize>),
 }
 
 impl Drop for Region {

@@ -1,6 +1,7 @@
 //! The frames of a link. Each is a header of a size that its first byte fixes, then any payload.
 //! Numbers are little-endian, and nothing is aligned.
 
+mod eager;
 mod framer;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ mod tests;
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub(crate) use eager::{first_message, with_eager_header};
 pub(crate) use framer::{Framer, Step};
 
 use crate::device::Exposure;
@@ -115,6 +117,12 @@ frames! {
     15 => Goodbye { status: u8 }
     /// Means nothing. With a `Data` header, it fills a cache line.
     16 => Pad { zeros: [u8; 50] }
+    /// Like `Tiny`, with 32 bits of immediate data, such as MPI's source rank. Revision 1.
+    17 => TinyData { len: u8, tag: U64, data: U32 }
+    /// Like `Tiny`, with the whole 96-bit tag. Revision 1.
+    18 => TinyWide { len: u8, tag: U64, high: U32 }
+    /// Gives back credit that an idle sender has no use for. Revision 1.
+    19 => Refund { amount: U64 }
 }
 
 /// An [`Envelope`] on the wire.
@@ -158,20 +166,6 @@ pub(crate) struct Access {
     pub context: U16,
 }
 
-impl Tiny {
-    /// The short form, if the message has one.
-    #[inline(always)]
-    pub fn of(envelope: &Envelope, len: usize) -> Option<Self> {
-        let tag = u64::try_from(envelope.key.0)
-            .ok()
-            .filter(|_| envelope.data.is_none())?;
-        Some(Self {
-            len: len.try_into().ok()?,
-            tag: tag.into(),
-        })
-    }
-}
-
 impl Credit {
     /// It returns what was freed.
     pub const UNASKED: u8 = 0;
@@ -179,6 +173,9 @@ impl Credit {
     pub const ENOUGH: u8 = 1;
     /// It answers an `Ask`, and falls short.
     pub const NO_MORE: u8 = 2;
+    /// It opens the connection, and its sender understands revision 1. Larger values are for later
+    /// revisions. An endpoint of revision 0 reads any of them as `ENOUGH`.
+    pub const REVISED: u8 = 3;
 }
 
 impl Put {

@@ -21,8 +21,20 @@ const EXPOSURE_BYTES: &str = "7477656e74792d666f7572206f7061717565206279746573";
 
 #[test]
 fn golden_messages() {
-    let tiny = Tiny::of(&Envelope::tagged(7), 8).unwrap();
-    assert_frame(tiny, "01 08 0700000000000000");
+    let (len, tag, word) = (8, 7.into(), 9.into());
+    assert_frame(Tiny { len, tag }, "01 08 0700000000000000");
+    let with_data = TinyData {
+        len,
+        tag,
+        data: word,
+    };
+    assert_frame(with_data, "11 08 0700000000000000 09000000");
+    let wide = TinyWide {
+        len,
+        tag,
+        high: word,
+    };
+    assert_frame(wide, "12 08 0700000000000000 09000000");
 
     let envelope = Envelope::tagged(Tag::wide(1, 2)).to_context(3).with_data(4);
     let (label, len) = (envelope.into(), 5.into());
@@ -54,6 +66,7 @@ fn golden_control_frames() {
     let (amount, answer) = (4.into(), Credit::NO_MORE);
     assert_frame(Credit { amount, answer }, "08 0400000000000000 02");
     assert_frame(Ask { need: amount }, "09 0400000000000000");
+    assert_frame(Refund { amount }, "13 0400000000000000");
     let gate = Gate {
         paused: 1,
         round: 2.into(),
@@ -99,8 +112,13 @@ fn golden_one_sided_frames() {
 #[test]
 fn golden_numbers() {
     assert_eq!(
-        [Credit::UNASKED, Credit::ENOUGH, Credit::NO_MORE],
-        [0, 1, 2]
+        [
+            Credit::UNASKED,
+            Credit::ENOUGH,
+            Credit::NO_MORE,
+            Credit::REVISED
+        ],
+        [0, 1, 2, 3]
     );
     assert_eq!(
         format!("{STATUSES:?}"),
@@ -129,4 +147,27 @@ fn golden_numbers() {
             .zip(0..)
             .all(|(it, at)| *it as u8 == at)
     );
+}
+
+#[test]
+fn a_message_takes_the_shortest_header_that_its_peer_knows() {
+    let (plain, wide) = (Envelope::tagged(7), Envelope::tagged(Tag::wide(7, 9)));
+    for (envelope, len, released, revised) in [
+        (plain, 255, 10, 10),
+        (plain, 256, 30, 30),
+        (plain.with_data(u32::MAX.into()), 8, 30, 14),
+        (plain.with_data(1 << 32), 8, 30, 30),
+        (wide, 0, 30, 14),
+        (wide.with_data(1), 8, 30, 30),
+        (plain.to_context(1), 8, 30, 30),
+        (Envelope::untagged(), 8, 30, 30),
+    ] {
+        for (is_revised, expected) in [(false, released), (true, revised)] {
+            let mut bytes = with_eager_header(envelope, len, is_revised, <[u8]>::to_vec);
+            assert_eq!(bytes.len(), expected, "{envelope:?}");
+            bytes.resize(expected + len + 1, 5);
+            let (read, payload, rest) = first_message(&bytes).unwrap();
+            assert_eq!((read, payload.len(), rest), (envelope, len, &[5][..]));
+        }
+    }
 }

@@ -1,0 +1,89 @@
+//! The engine, and its progress.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::active_message::Arriving;
+use crate::device::{Device, Devices};
+use crate::engine::post::Policy;
+use crate::engine::state::State;
+use crate::{Address, Config, Domain, Platform, Result};
+
+/// An endpoint whose operations take raw buffers. [`Endpoint`](crate::Endpoint) is its safe form.
+///
+/// A buffer that is posted stays the engine's until the operation has ended, or the engine is
+/// dropped. A call that returns an error has started nothing. One that returns `Ok(None)` has
+/// ended its operation already, and has reported it to any queue and counter.
+pub struct Engine<F: Device> {
+    pub(super) state: State,
+    pub(super) devices: Devices<F>,
+    pub(super) active: Vec<Arriving>,
+}
+
+impl<F: Device> Engine<F> {
+    /// Opens an endpoint on these devices.
+    pub fn new(
+        config: &Config,
+        platform: Arc<dyn Platform>,
+        mut devices: Devices<F>,
+    ) -> Result<Self> {
+        let primary = devices.primary_place();
+        Ok(Self {
+            state: State::new(config, platform, &mut devices, primary)?,
+            devices,
+            active: Vec::new(),
+        })
+    }
+
+    /// Moves every operation along without waiting, and returns whether there was anything to do.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let Self { state, devices, .. } = self;
+        if state.poller.count_down() {
+            state.look_at_clock(devices);
+        }
+        let mut worked = match &mut devices.primary {
+            Some(primary) => primary.poll_inline(state),
+            None => false,
+        };
+        if state.poller.polled() != 0 {
+            worked |= state.poll_others(devices);
+        }
+        if state.peers.scheduled() > 0 || !state.triggers.is_empty() {
+            worked |= state.serve(devices);
+        }
+        worked
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_fresh_work(&mut self) {
+        if self.state.peers.has_fresh_work() {
+            self.state.serve(&mut self.devices);
+        }
+    }
+
+    /// Chooses how peers that have gone are treated from now on.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.state.local.policy = policy;
+    }
+
+    /// This endpoint's address, secret included.
+    pub fn address(&self) -> &Address {
+        &self.state.local.address
+    }
+
+    /// The regions that it serves.
+    pub fn domain(&self) -> &Domain {
+        self.state.tables.target.domain()
+    }
+
+    /// Its clock, randomness and sleep.
+    pub fn platform(&self) -> &Arc<dyn Platform> {
+        &self.state.local.platform
+    }
+
+    /// The names of its devices, in order.
+    pub fn devices(&self) -> impl Iterator<Item = &'static str> {
+        self.devices.names()
+    }
+}

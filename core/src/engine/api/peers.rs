@@ -1,0 +1,134 @@
+//! Adding, asking about and removing peers.
+
+use super::engine::Engine;
+use crate::device::Device;
+use crate::{Address, Error, ErrorKind, Instant, Peer, Result};
+
+impl<F: Device> Engine<F> {
+    /// Learns of a peer, or of a known one's new routes. The connection is made on first use.
+    pub fn add_peer(&mut self, address: &Address) -> Result<Peer> {
+        self.state.add_peer(address)
+    }
+
+    /// Forgets a peer. Receives that name it are cancelled. Its link ends once it has all that was
+    /// reported complete, and other operations have ended or had the time of a close. Its number
+    /// may then go to another peer, but not while an unread completion or a waiting message has it.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        if self.state.peers.address(peer).is_err() {
+            return;
+        }
+        let (now, tables) = (self.state.timer_time(), &mut self.state.tables);
+        if let Some(connection) = self.state.peers.get_mut(peer) {
+            let (posted, why) = (connection.rx.posted(), ErrorKind::Cancelled);
+            tables
+                .receives
+                .fail_all(posted, why, &mut tables.completions);
+        }
+        self.state
+            .peers
+            .remove(peer, now + self.state.local.tuning.close_timeout);
+        if self.state.try_to_leave(peer, now, &mut self.devices) != Instant::NEVER {
+            self.state.peers.watch(peer);
+            self.state.poller.hasten_timers();
+        }
+    }
+
+    /// The peer with this [id](Address::id), if it was added or has connected.
+    pub fn find_peer(&self, id: u64) -> Option<Peer> {
+        self.state.peers.find(id)
+    }
+
+    /// How many peers it knows of, counting the free numbers of those that it has forgotten.
+    pub fn peer_count(&self) -> u32 {
+        self.state.peers.count()
+    }
+
+    /// A peer's address. If the peer made itself known by connecting, it lacks the secret.
+    pub fn peer_address(&self, peer: Peer) -> Result<&Address> {
+        self.state.peers.address(peer)
+    }
+
+    /// Starts to connect now, rather than on first use. A peer that was lost is tried afresh.
+    pub fn connect(&mut self, peer: Peer) -> Result<()> {
+        self.state.peers.address(peer)?;
+        if !self.state.is_active(peer) {
+            self.state.peers.clear_failure(peer);
+        }
+        self.state.need_link(peer)?;
+        self.serve_fresh_work();
+        Ok(())
+    }
+
+    /// Whether the link to a peer is open. If the peer was lost, the error says how.
+    pub fn is_connected(&self, peer: Peer) -> Result<bool> {
+        self.state.peers.address(peer)?;
+        let is_open = self.device_of(peer).is_some();
+        self.state.peers.error(peer).map_or(Ok(is_open), Err)
+    }
+
+    /// The name of the device that carries an open link.
+    pub fn device_of(&self, peer: Peer) -> Option<&'static str> {
+        let path = self.state.peers.get(peer)?.link.open_path()?;
+        Some(self.state.poller.kind(path.device).name)
+    }
+
+    /// Whether the link to a peer runs through shared memory or, before there is one, could.
+    pub fn shares_memory(&self, peer: Peer) -> Result<bool> {
+        let (state, theirs) = (&self.state, self.state.peers.address(peer)?);
+        Ok(
+            match state.peers.get(peer).and_then(|it| it.link.open_path()) {
+                Some(path) => state.poller.kind(path.device).limits.shares_memory,
+                None if state.local.address.id() == theirs.id() => true,
+                None => state.local.is_neighbour(theirs) && state.poller.local_devices() != 0,
+            },
+        )
+    }
+
+    /// The longest message that the first device of this name sends before its receive is known.
+    pub fn eager_limit(&self, device: &str) -> Option<usize> {
+        let kind = self
+            .state
+            .poller
+            .kinds()
+            .iter()
+            .find(|it| it.name == device)?;
+        Some(self.state.limits_of(kind).eager)
+    }
+
+    /// Changes that limit, on open links too, until a restart. The setting, if chosen, wins.
+    pub fn set_eager_limit(&mut self, device: &str, limit: usize) {
+        let state = &mut self.state;
+        for kind in state
+            .poller
+            .kinds_mut()
+            .iter_mut()
+            .filter(|it| it.name == device)
+        {
+            kind.limits.eager = limit;
+        }
+        for peer in state.peers.all() {
+            let path = state.peers.get(peer).and_then(|it| it.link.open_path());
+            if let (Some(route), Some(connection)) = (
+                path.map(|it| state.route_over(it)),
+                state.peers.get_mut(peer),
+            ) {
+                connection.tx.set_route(route);
+                state.peers.schedule(peer);
+            }
+        }
+        self.serve_fresh_work();
+    }
+
+    /// Ends the connection to a peer at once. Its operations fail, and their buffers are free.
+    pub fn disconnect(&mut self, peer: Peer) {
+        if !self.state.has_delivered_to(peer, &mut self.devices)
+            && let Ok(remote) = self.state.peers.address(peer)
+        {
+            self.state.local.platform.report(format_args!(
+                "sends to {remote:?} that were reported complete may not have arrived: it was disconnected"
+            ));
+        }
+        let error = Error::new(ErrorKind::Closed, "the connection was closed on this side");
+        self.state.disconnect(peer, error, &mut self.devices);
+    }
+}

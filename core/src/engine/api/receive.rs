@@ -1,0 +1,284 @@
+//! Posting receives.
+
+use super::engine::Engine;
+use crate::device::Device;
+use crate::engine::buffers::{Buffers, Lent, LentSpan};
+use crate::engine::completions::Entry;
+use crate::engine::credit::cost;
+use crate::engine::post::{Flags, OpId, OpKind, Post, Status};
+use crate::engine::receives::Receive;
+use crate::matching::Pattern;
+use crate::memory::Span;
+use crate::wire::first_message;
+use crate::{Filter, Peer, Result};
+
+impl<F: Device> Engine<F> {
+    /// Receives the oldest message that `filter` takes, from `source` or from anyone. If `source`
+    /// is lost and has left no such message, the receive fails.
+    ///
+    /// # Safety
+    /// The buffers stay writable, and otherwise unused, until the operation ends.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub unsafe fn recv(
+        &mut self,
+        source: Option<Peer>,
+        filter: Filter,
+        buffers: Buffers,
+        post: Post,
+    ) -> Result<OpId> {
+        // SAFETY: the caller's promise.
+        let (buffers, source) = (unsafe { Lent::new(buffers) }, source.unwrap_or(Peer::ANY));
+        if let Some(buffer) = buffers.as_span()
+            && self.state.tables.arrivals.is_empty()
+            && let Some(id) = self.try_post(source, filter, buffer, post)
+        {
+            return Ok(id);
+        }
+        self.recv_slowly(source, filter, buffers, post)
+    }
+
+    /// Posts a receive if no message waits and nothing has to grow. It calls nothing, so a caller
+    /// can make it a leaf and leave all else to [`recv`](Self::recv).
+    ///
+    /// # Safety
+    /// As for [`recv`](Self::recv).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn recv_express(
+        &mut self,
+        source: Option<Peer>,
+        filter: Filter,
+        buffer: Span,
+        post: Post,
+    ) -> Option<OpId> {
+        // SAFETY: the caller's promise.
+        let (buffer, source) = (
+            unsafe { LentSpan::new(buffer) },
+            source.unwrap_or(Peer::ANY),
+        );
+        self.state.tables.arrivals.is_empty().then_some(())?;
+        self.try_post(source, filter, buffer, post)
+    }
+
+    /// For a receive that no waiting message matches.
+    #[inline(always)]
+    fn try_post(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        buffer: LentSpan,
+        post: Post,
+    ) -> Option<OpId> {
+        let (state, wish) = (&mut self.state, (source, filter));
+        if state.local.is_careful() || post.flags.contains(Flags::HELD) || cfg!(target_os = "none")
+        {
+            return None;
+        }
+        let directed = match state.peers.get_mut(source) {
+            Some(from) => Some(from.rx.posted()),
+            None if source == Peer::ANY => None,
+            None => return None,
+        };
+        let tables = &mut state.tables;
+        tables
+            .receives
+            .try_post(directed, wish, buffer, post, &mut tables.completions)
+    }
+
+    #[inline(never)]
+    fn recv_slowly(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        buffers: Lent,
+        post: Post,
+    ) -> Result<OpId> {
+        if let Some(buffer) = buffers.as_span().filter(|_| cfg!(not(target_os = "none"))) {
+            let waiting = self
+                .state
+                .tables
+                .arrivals
+                .find(&Pattern::new(filter, source));
+            let id = match waiting {
+                Some(entry) => self.try_complete(entry, filter, buffer, post),
+                None => self.try_post(source, filter, buffer, post),
+            };
+            if let Some(id) = id {
+                return Ok(id);
+            }
+        }
+        self.post_receive(source, filter, post, |post| {
+            Receive::new(source, filter.key, buffers, post)
+        })
+    }
+
+    /// Ends a receive with the waiting message `entry`, if that is whole here and fits.
+    #[inline(always)]
+    fn try_complete(
+        &mut self,
+        entry: u32,
+        filter: Filter,
+        buffer: LentSpan,
+        post: Post,
+    ) -> Option<OpId> {
+        let tables = &self.state.tables;
+        let has_room =
+            tables.receives.records().slab().has_room() && tables.completions.is_ready(post.queue);
+        if !has_room || self.state.local.is_careful() || post.flags.contains(Flags::HELD) {
+            return None;
+        }
+        let status = self.take_waiting(entry, buffer)?;
+        let (records, completions) = (
+            self.state.tables.receives.records_mut(),
+            &mut self.state.tables.completions,
+        );
+        let index = records
+            .insert(
+                Receive::plain(status.source, filter.key, buffer, post),
+                completions,
+            )
+            .ok()?;
+        let (id, stored) = (records.id(index), buffer.span().take(status.len as usize));
+        records.finish(
+            index,
+            post,
+            Entry::new(OpKind::Receive, post, status, stored),
+            completions,
+        );
+        self.serve_fresh_work();
+        Some(id)
+    }
+
+    /// Copies the waiting message `entry` out and drops it, if it is whole here and fits.
+    #[inline(always)]
+    fn take_waiting(&mut self, entry: u32, buffer: LentSpan) -> Option<Status> {
+        let arrivals = &mut self.state.tables.arrivals;
+        let arrival = arrivals.get(entry);
+        let payload = arrival
+            .payload()
+            .ok()
+            .filter(|it| it.len() <= buffer.span().len)?;
+        let (status, epoch, cost) = (arrival.status(), arrival.epoch, cost(payload.len()));
+        buffer.store(payload);
+        arrivals.delete(entry);
+        self.state.release_credit(status.source, epoch, cost);
+        Some(status)
+    }
+
+    /// Receives a message with no record, if it is whole at hand and fits: one that waits, or one
+    /// that is next in line from `source` in its device. This is how a receiver that has fallen
+    /// behind catches up. `None` means only that it takes a [`recv`](Self::recv).
+    ///
+    /// # Safety
+    /// `buffer` is writable.
+    #[doc(hidden)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub unsafe fn recv_at_once(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        buffer: Span,
+    ) -> Option<Status> {
+        // SAFETY: the caller's promise.
+        let (buffer, pattern) = (
+            unsafe { LentSpan::new(buffer) },
+            Pattern::new(filter, source),
+        );
+        let status = match self.state.tables.arrivals.find(&pattern) {
+            Some(entry) => self.take_waiting(entry, buffer)?,
+            None => self.read_ahead(source, filter, buffer)?,
+        };
+        self.serve_fresh_work();
+        Some(status)
+    }
+
+    #[inline(always)]
+    fn read_ahead(&mut self, source: Peer, filter: Filter, buffer: LentSpan) -> Option<Status> {
+        let state = &mut self.state;
+        let from = state.peers.get_mut(source)?;
+        let (path, mut status) = (from.tx.route().path, None);
+        if !from.rx.expects_frame()
+            || path.device != state.poller.primary()
+            || !state
+                .tables
+                .receives
+                .wants_nothing(from.rx.posted(), filter.key)
+            || state.local.is_closing()
+        {
+            return None;
+        }
+        self.devices.primary.as_mut()?.read_ahead(
+            path.link,
+            #[inline(always)]
+            |bytes| match first_message(bytes) {
+                Some((envelope, payload, rest))
+                    if (envelope.key.0 ^ filter.key.0) & filter.mask == 0
+                        && payload.len() <= buffer.span().len =>
+                {
+                    status = Some(Status::new(source, envelope, payload.len() as u64));
+                    buffer.store(payload);
+                    bytes.len() - rest.len()
+                }
+                _ => 0,
+            },
+        );
+        let status = status?;
+        if from.rx.window().free(cost(status.len as usize)) {
+            state.repay(source);
+        }
+        Some(status)
+    }
+
+    /// Receives message after message into `buffer`, each with its own completion, until fewer
+    /// than `min_free` bytes are left. The last completion says that the buffer is released.
+    ///
+    /// # Safety
+    /// The buffer stays writable until it is released. Only completed messages are read meanwhile.
+    pub unsafe fn recv_many(
+        &mut self,
+        source: Option<Peer>,
+        filter: Filter,
+        buffer: Span,
+        min_free: usize,
+        post: Post,
+    ) -> Result<OpId> {
+        // SAFETY: the caller's promise.
+        let (buffer, source) = (
+            unsafe { LentSpan::new(buffer) },
+            source.unwrap_or(Peer::ANY),
+        );
+        self.post_receive(source, filter, post, |post| {
+            Receive::plain(source, filter.key, buffer, post).multi(min_free)
+        })
+    }
+
+    #[inline(never)]
+    fn post_receive(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        mut post: Post,
+        make: impl FnOnce(Post) -> Result<Receive>,
+    ) -> Result<OpId> {
+        let state = &mut self.state;
+        state.local.check_open()?;
+        if source != Peer::ANY {
+            state.peers.address(source)?;
+        }
+        state.tables.prepare(&mut post)?;
+        let is_held = post.flags.contains(Flags::HELD);
+        let receive = if is_held {
+            make(post)?.held(filter.mask)?
+        } else {
+            make(post)?
+        };
+        let records = state.tables.receives.records_mut();
+        let index = records.insert(receive, &mut state.tables.completions)?;
+        let id = records.id(index);
+        if !is_held {
+            state.start_receive(index, filter);
+            self.serve_fresh_work();
+        }
+        Ok(id)
+    }
+}

@@ -1,0 +1,10 @@
+//! The sending half of a connection: from its queues into its outbox, and from there to its device.
+
+mod answers;
+mod emit;
+mod queues;
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests;
+
+pub(super) use queues::{Route, Tx};

@@ -1,0 +1,105 @@
+//! The four headers of an eager message: choosing one, and reading any.
+
+use zerocopy::IntoBytes;
+
+use super::{Body, Eager, Frame, Tiny, TinyData, TinyWide};
+use crate::{Envelope, Tag};
+
+/// Calls `take` with the shortest header for a message of `len` bytes. Each form has its own call,
+/// so that its header stays in registers.
+#[inline(always)]
+pub(crate) fn with_eager_header<R>(
+    envelope: Envelope,
+    len: usize,
+    is_revised: bool,
+    take: impl FnOnce(&[u8]) -> R,
+) -> R {
+    let tag = (envelope.key.0 as u64).into();
+    let above_tag = (envelope.key.0 >> 64) as u64;
+    if let Ok(len) = u8::try_from(len) {
+        match (above_tag, envelope.data) {
+            (0, None) => return take(Tiny { len, tag }.header().as_bytes()),
+            (0, Some(data @ ..=0xffff_ffff)) if is_revised => {
+                let data = (data as u32).into();
+                return take(TinyData { len, tag, data }.header().as_bytes());
+            }
+            (high @ ..=0xffff_ffff, None) if is_revised => {
+                let high = (high as u32).into();
+                return take(TinyWide { len, tag, high }.header().as_bytes());
+            }
+            _ => {}
+        }
+    }
+    let (label, len) = (envelope.into(), (len as u32).into());
+    take(Eager { label, len }.header().as_bytes())
+}
+
+/// If `bytes` start with a whole eager message: its envelope, its payload and what follows.
+#[inline(always)]
+pub(crate) fn first_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
+    #[inline(always)]
+    fn split<B: Body + Announces>(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
+        let (header, rest) = B::split(bytes)?;
+        let (envelope, len) = header.message();
+        let (payload, rest) = rest.split_at_checked(len)?;
+        Some((envelope, payload, rest))
+    }
+
+    let kind = *bytes.first()?;
+    if kind == TinyData::KIND {
+        return split::<TinyData>(bytes);
+    }
+    match kind {
+        Tiny::KIND => split::<Tiny>(bytes),
+        TinyWide::KIND => split::<TinyWide>(bytes),
+        Eager::KIND => split::<Eager>(bytes),
+        _ => None,
+    }
+}
+
+impl Frame {
+    /// The envelope and the length of the eager message that this header begins, if it does.
+    pub fn message(&self) -> Option<(Envelope, usize)> {
+        match self {
+            Self::Tiny(header) => Some(header.message()),
+            Self::TinyData(header) => Some(header.message()),
+            Self::TinyWide(header) => Some(header.message()),
+            Self::Eager(header) => Some(header.message()),
+            _ => None,
+        }
+    }
+}
+
+trait Announces {
+    fn message(&self) -> (Envelope, usize);
+}
+
+impl Announces for Tiny {
+    #[inline(always)]
+    fn message(&self) -> (Envelope, usize) {
+        (Envelope::tagged(self.tag.get()), self.len.into())
+    }
+}
+
+impl Announces for TinyData {
+    #[inline(always)]
+    fn message(&self) -> (Envelope, usize) {
+        let envelope = Envelope::tagged(self.tag.get()).with_data(self.data.get().into());
+        (envelope, self.len.into())
+    }
+}
+
+impl Announces for TinyWide {
+    #[inline(always)]
+    fn message(&self) -> (Envelope, usize) {
+        let tag = Tag::wide(self.tag.get(), self.high.get());
+        (Envelope::tagged(tag), self.len.into())
+    }
+}
+
+impl Announces for Eager {
+    #[inline(always)]
+    fn message(&self) -> (Envelope, usize) {
+        (self.label.into(), self.len.get() as usize)
+    }
+}
