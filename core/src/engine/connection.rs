@@ -52,6 +52,7 @@ pub(super) struct Connection {
     next_housekeeping: Instant,
     /// Whether long gets had the first turn at the outbox last time.
     gets_went_first: bool,
+    is_released_by_peer: bool,
 }
 
 impl Connection {
@@ -66,7 +67,13 @@ impl Connection {
             windows_offered: 0,
             next_housekeeping: Instant(0),
             gets_went_first: false,
+            is_released_by_peer: false,
         }
+    }
+
+    /// Whether the peer has asked us to end the link once it is idle.
+    pub fn is_released_by_peer(&self) -> bool {
+        self.is_released_by_peer
     }
 
     /// Takes the next bytes of the open link.
@@ -80,6 +87,7 @@ impl Connection {
                     self.tx.on_credit(credit);
                 }
                 Control::Gate(gate) => self.on_gate(gate)?,
+                Control::Release => self.is_released_by_peer = true,
             }
         }
         Ok(())

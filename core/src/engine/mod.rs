@@ -12,7 +12,7 @@
 //! | Vocabulary | `post`, `buffers`, `pool`, `credit` |
 //! | Parts of the endpoint | `completions`, `records`, `receives`, `arrivals`, `outgoing`, `target`, `windows`, `triggers`, `poller`, gathered in `tables` |
 //! | Parts of a connection | `link`, `checkpoint`, `outbox`, `admission`, `transmit`, `transfers`, `receive`, gathered in `connection` and listed in `peers` |
-//! | What ties them together | `state`, `lifecycle`, `sink`, `pairing`, `service`, `progress` |
+//! | What ties them together | `state`, `lifecycle`, `sink`, `pairing`, `teardown`, `service`, `progress` |
 //! | The public calls | `api` |
 //!
 //! The hot paths are inlined into their callers, except without an OS: a copy at each call would
@@ -48,6 +48,7 @@ mod sink;
 mod state;
 mod tables;
 mod target;
+mod teardown;
 #[cfg(test)]
 mod testing;
 mod transfers;

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const RETIRED = 1 << 5;
         /// While retired peers are being forgotten: something still names it.
         const NAMED = 1 << 6;
+        /// A connection to it has ended.
+        const HAD_LINK = 1 << 7;
     }
 }
 
@@ -229,6 +231,9 @@ impl Peers {
             return;
         };
         self.stay(peer);
+        if connection.link.opened() > 0 {
+            self.mark(peer, Marks::HAD_LINK);
+        }
         let posted = core::mem::take(connection.rx.posted());
         if posted.is_empty() {
             self.connected -= 1;
@@ -303,6 +308,11 @@ impl Peers {
         marks.insert(Marks::ADDED);
         marks.remove(Marks::REMOVED);
         self.stay(peer);
+    }
+
+    pub fn has_had_link(&self, peer: Peer) -> bool {
+        let entry = self.entries.get(peer.0 as usize);
+        entry.is_some_and(|it| it.marks.contains(Marks::HAD_LINK))
     }
 
     pub fn is_added(&self, peer: Peer) -> bool {

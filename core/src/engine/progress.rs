@@ -97,27 +97,42 @@ impl State {
         })
     }
 
-    /// Ends the connection to a removed peer once it owes nothing, and returns when to look again.
+    /// Takes the next step in ending a link that one side has no more use for, and returns when to
+    /// look again. The side that removes the other cannot know what is on its way to it, so it only
+    /// releases the link, and the other ends it.
     pub fn try_to_leave(
         &mut self,
         peer: Peer,
         now: Instant,
         devices: &mut dyn DeviceList,
     ) -> Instant {
-        let (Some(deadline), Some(connection)) = (self.peers.leaving(peer), self.peers.get(peer))
+        let (deadline, Some(connection)) = (self.peers.leaving(peer), self.peers.get_mut(peer))
         else {
             return Instant::NEVER;
         };
-        let is_idle = connection.tx.is_idle() && connection.rx.is_idle();
-        if (is_idle || now >= deadline) && self.has_delivered_to(peer, devices) {
-            self.disconnect(
-                peer,
-                Error::new(ErrorKind::Closed, "the peer was removed"),
-                devices,
-            );
-            return Instant::NEVER;
+        let device = connection.link.open_path().map(|it| devices.at(it.device));
+        let is_asked = connection.is_released_by_peer();
+        let (tx, is_served) = (&mut connection.tx, connection.rx.is_idle());
+        let may_end = match deadline {
+            _ if is_asked => tx.is_idle() && is_served && tx.has_drained(device),
+            None => return Instant::NEVER,
+            Some(_) if tx.is_released() => return Instant::NEVER,
+            Some(_) if tx.is_idle() && tx.is_flowing() && tx.release() => {
+                self.peers.schedule(peer);
+                return Instant::NEVER;
+            }
+            Some(deadline) => {
+                let is_known = tx.has_credit_come() || connection.link.is_idle();
+                let is_over = is_known && tx.is_idle() && is_served;
+                (is_over || now >= deadline) && tx.has_delivered(device)
+            }
+        };
+        if !may_end {
+            return now + LEAVING_CHECK;
         }
-        now + LEAVING_CHECK
+        let error = Error::new(ErrorKind::Closed, "the peer was removed");
+        self.disconnect(peer, error, is_asked, devices);
+        Instant::NEVER
     }
 
     /// Gives back the memory of a burst.

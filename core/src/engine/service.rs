@@ -4,7 +4,6 @@ use core::time::Duration;
 
 use super::connection::{Next, Orders};
 use super::link::{Path, Purpose, Step};
-use super::post::Policy;
 use super::state::State;
 use super::transmit::Tx;
 use crate::address::Secret;
@@ -65,8 +64,9 @@ impl State {
     fn serve_link(&mut self, peer: Peer, devices: &mut dyn DeviceList) -> bool {
         let mut worked = false;
         while let Some(connection) = self.peers.get_mut(peer) {
-            if connection.link.ending().is_some() {
-                self.reap(peer, devices);
+            if let Some((why, _)) = connection.link.ending() {
+                let was_released = why == ErrorKind::Closed && connection.tx.is_released();
+                self.tear_down(peer, was_released, devices);
                 return true;
             }
             while let Some(path) = connection.link.next_dropped() {
@@ -200,7 +200,9 @@ impl State {
                 .peers
                 .get(peer)
                 .is_none_or(|it| it.tx.may_send_early(payload.len()));
+            // The messages of an earlier link may still be unread, and must not be overtaken.
             if !is_first
+                || self.peers.has_had_link(peer)
                 || self.local.pause.is_on()
                 || !self.hear_neighbour(peer, devices)
                 || self.need_link(peer).is_err()
@@ -231,73 +233,5 @@ impl State {
             }
         }
         false
-    }
-
-    /// Disconnects an ending connection, and then fails its operations.
-    fn reap(&mut self, peer: Peer, devices: &mut dyn DeviceList) {
-        let is_quiet = self.peers.failure(peer).is_some_and(|it| it.is_quiet);
-        let (Some(connection), tables) = (self.peers.get_mut(peer), &mut self.tables) else {
-            return;
-        };
-        let Some((why, path)) = connection.link.ending() else {
-            return;
-        };
-        let is_unused = connection.link.was_announcing()
-            && connection.tx.is_idle()
-            && connection.rx.posted().is_empty();
-        // A peer that closes has chosen not to read on, and a close of ours has its own report.
-        let has_lost = why != ErrorKind::Closed
-            && !connection
-                .tx
-                .has_delivered(path.map(|it| devices.at(it.device)));
-        if let (ErrorKind::Exhausted | ErrorKind::OutOfMemory, Some(path)) = (why, path) {
-            connection.tx.say_goodbye(why, devices.at(path.device));
-        }
-        while let Some(path) = connection.link.next_dropped() {
-            devices.at(path.device).disconnect(path.link);
-        }
-        connection
-            .tx
-            .fail_all(why, &mut tables.backlog, &mut tables.completions);
-        connection.rx.fail_transfers(why, tables);
-        if !is_quiet {
-            tables
-                .receives
-                .fail_all(connection.rx.posted(), why, &mut tables.completions);
-        }
-        self.peers
-            .reset(peer, self.local.policy.contains(Policy::FORGET_CALLERS));
-        if let (true, Ok(remote), Some(error)) =
-            (has_lost, self.peers.address(peer), self.peers.error(peer))
-        {
-            self.local.platform.report(format_args!(
-                "sends to {remote:?} that were reported complete may not have arrived: {error}"
-            ));
-        }
-        if is_unused {
-            self.peers.clear_failure(peer);
-        }
-    }
-
-    /// Whether all that was reported complete is safe with the peer.
-    pub fn has_delivered_to(&mut self, peer: Peer, devices: &mut dyn DeviceList) -> bool {
-        self.peers.get_mut(peer).is_none_or(|connection| {
-            let device = connection.link.open_path().map(|it| devices.at(it.device));
-            connection.tx.has_delivered(device)
-        })
-    }
-
-    /// Ends a connection at once, by our own choice. Its operations fail, and their buffers are free.
-    pub fn disconnect(&mut self, peer: Peer, error: Error, devices: &mut dyn DeviceList) {
-        let Some(connection) = self.peers.get_mut(peer) else {
-            return;
-        };
-        if let Some(path) = connection.link.open_path() {
-            connection
-                .tx
-                .say_goodbye(ErrorKind::Closed, devices.at(path.device));
-        }
-        self.end(peer, error, false);
-        self.reap(peer, devices);
     }
 }

@@ -177,11 +177,11 @@ impl State {
         let Some(connection) = self.peers.get(peer) else {
             return;
         };
-        let needs_housekeeping = connection.tx.has_surplus();
+        let needs_timer = connection.tx.has_surplus() || connection.is_released_by_peer();
         if connection.tx.is_due() {
             self.peers.schedule(peer);
         }
-        if needs_housekeeping {
+        if needs_timer {
             self.watch(peer);
         }
     }

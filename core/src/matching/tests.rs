@@ -124,7 +124,7 @@ proptest! {
             (want ^ tag) & !ignore == 0 && from.is_none_or(|from| from == source)
         };
         let (mut posted, mut unexpected) = (Receives::default(), Unexpected::default());
-        let (mut receives, mut messages) = (Vec::new(), Vec::new());
+        let (mut receives, mut messages) = (Vec::<(_, _, u32)>::new(), Vec::new());
         for (name, event) in (0u32..).zip(events) {
             match event {
                 Event::Arrive { tag, source } => {

@@ -99,3 +99,9 @@ impl Domain {
         self.0.wide_atomics.lock()
     }
 }
+
+impl core::fmt::Debug for Domain {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Domain").finish_non_exhaustive()
+    }
+}

@@ -270,6 +270,14 @@ enum Unit<'a> {
     Word(&'a AtomicU64, Range<usize>),
 }
 
+impl core::fmt::Debug for Region {
+    /// It leaves the key out, since that is what grants access.
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let mut region = f.debug_struct("Region");
+        region.field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
 impl Drop for Region {
     fn drop(&mut self) {
         self.try_revoke();

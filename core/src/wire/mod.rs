@@ -123,6 +123,9 @@ frames! {
     18 => TinyWide { len: u8, tag: U64, high: U32 }
     /// Gives back credit that an idle sender has no use for. Revision 1.
     19 => Refund { amount: U64 }
+    /// Says that its sender starts nothing more on this link, and asks the other side to end it once
+    /// that is idle too. Either may then connect again. Revision 1.
+    20 => Release {}
 }
 
 /// An [`Envelope`] on the wire.

@@ -130,7 +130,7 @@ impl<F: Device> Engine<F> {
         self.stop_receiving();
         for peer in self.state.peers.all() {
             self.state
-                .disconnect(peer, ErrorKind::Closed.into(), &mut self.devices);
+                .disconnect(peer, ErrorKind::Closed.into(), false, &mut self.devices);
         }
     }
 

@@ -10,9 +10,10 @@ impl<F: Device> Engine<F> {
         self.state.add_peer(address)
     }
 
-    /// Forgets a peer. Receives that name it are cancelled. Its link ends once it has all that was
-    /// reported complete, and other operations have ended or had the time of a close. Its number
-    /// may then go to another peer, but not while an unread completion or a waiting message has it.
+    /// Forgets a peer. Receives that name it are cancelled. Its link ends once both
+    /// sides are idle, so nothing that either has sent is lost; operations of ours that have not
+    /// completed get the time of a close. Its number may then go to another peer, but not while an
+    /// unread completion or a waiting message has it.
     pub fn remove_peer(&mut self, peer: Peer) {
         if self.state.peers.address(peer).is_err() {
             return;
@@ -31,6 +32,7 @@ impl<F: Device> Engine<F> {
             self.state.peers.watch(peer);
             self.state.poller.hasten_timers();
         }
+        self.serve_fresh_work();
     }
 
     /// The peer with this [id](Address::id), if it was added or has connected.
@@ -121,14 +123,10 @@ impl<F: Device> Engine<F> {
 
     /// Ends the connection to a peer at once. Its operations fail, and their buffers are free.
     pub fn disconnect(&mut self, peer: Peer) {
-        if !self.state.has_delivered_to(peer, &mut self.devices)
-            && let Ok(remote) = self.state.peers.address(peer)
-        {
-            self.state.local.platform.report(format_args!(
-                "sends to {remote:?} that were reported complete may not have arrived: it was disconnected"
-            ));
-        }
         let error = Error::new(ErrorKind::Closed, "the connection was closed on this side");
-        self.state.disconnect(peer, error, &mut self.devices);
+        if !self.state.has_delivered_to(peer, &mut self.devices) {
+            self.state.report_loss(peer, &error);
+        }
+        self.state.disconnect(peer, error, false, &mut self.devices);
     }
 }

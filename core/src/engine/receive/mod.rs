@@ -45,6 +45,7 @@ enum Destination {
 pub(super) enum Control {
     Credit(Credit),
     Gate(wire::Gate),
+    Release,
 }
 
 /// What the endpoint allows a peer.
@@ -354,6 +355,7 @@ impl Rx {
             }
             Frame::Credit(credit) => return Ok(Some(Control::Credit(credit))),
             Frame::Gate(gate) => return Ok(Some(Control::Gate(gate))),
+            Frame::Release(wire::Release {}) => return Ok(Some(Control::Release)),
             Frame::Goodbye(goodbye) => return Err(goodbye.error()),
             Frame::Pad(wire::Pad { zeros: _zeros }) => {}
         }

@@ -75,6 +75,7 @@ impl Tx {
         let (is_backed_up, mut worked) = (self.outbox.has_operations(), false);
         while let Some(index) = self.waiting.first()
             && !is_backed_up
+            && !self.is_released
             && self.has_room(most_staged)
             && self.start(index, device, windows, tables)
         {

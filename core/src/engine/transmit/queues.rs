@@ -11,7 +11,7 @@ use crate::engine::outbox::Outbox;
 use crate::engine::outgoing::{Backlog, Stage};
 use crate::engine::post::Flags;
 use crate::slab::List;
-use crate::wire::{Ask, Body, Finish, Goodbye, Refund, with_eager_header};
+use crate::wire::{Ask, Body, Finish, Goodbye, Refund, Release, with_eager_header};
 use crate::{Envelope, ErrorKind};
 
 /// An open link, and how to use it.
@@ -59,6 +59,8 @@ pub(in crate::engine) struct Tx {
     /// How many operations on those lists the caller takes as done already.
     pub(super) owed: u32,
     has_lost: bool,
+    /// We have promised to start nothing more on this link.
+    pub(super) is_released: bool,
     pub(super) in_flight: InFlight,
     pub(super) outbox: Outbox,
 }
@@ -89,6 +91,7 @@ impl Tx {
             concealing: List::default(),
             owed: 0,
             has_lost: false,
+            is_released: false,
             in_flight: InFlight::default(),
             outbox: Outbox::default(),
         }
@@ -128,7 +131,10 @@ impl Tx {
     /// Ends a service. New sends may skip the queues if they would overtake nothing.
     pub fn settle(&mut self, takes_new_sends: bool) {
         self.is_due = false;
-        let is_clear = self.is_flowing && self.waiting.is_empty() && self.outbox.is_empty();
+        let is_clear = self.is_flowing
+            && !self.is_released
+            && self.waiting.is_empty()
+            && self.outbox.is_empty();
         self.lane = match (
             is_clear && takes_new_sends,
             self.route.allows_express && self.is_revised,
@@ -296,9 +302,32 @@ impl Tx {
         self.outbox.is_empty()
     }
 
-    /// Whether no operation is queued or in flight.
+    /// Whether no operation is in flight, or waits to leave on this link.
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.in_flight.is_empty()
+        (self.waiting.is_empty() || self.is_released) && self.in_flight.is_empty()
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.is_released
+    }
+
+    /// Asks the peer to end the link, and returns false if it would not understand.
+    pub fn release(&mut self) -> bool {
+        if self.is_revised {
+            self.frame(Release {});
+            self.is_released = true;
+        }
+        self.is_released
+    }
+
+    /// Takes out the operations that have not begun to leave, for the next connection.
+    pub fn take_waiting(&mut self, backlog: &Backlog) -> List {
+        let (records, waiting) = (backlog.records(), core::mem::take(&mut self.waiting));
+        let owed = waiting
+            .iter(records.slab())
+            .filter(|it| records[*it].is_owed());
+        self.owed -= owed.count() as u32;
+        waiting
     }
 
     pub fn has_credit_come(&self) -> bool {
@@ -328,13 +357,18 @@ impl Tx {
 
     /// Whether all that was reported complete is safe with the peer. `device` is that of an open link.
     pub fn has_delivered(&mut self, device: Option<&mut dyn Device>) -> bool {
+        self.owed == 0 && self.has_drained(device)
+    }
+
+    /// Whether that holds for what has been turned into frames.
+    pub fn has_drained(&mut self, device: Option<&mut dyn Device>) -> bool {
         if let Some(device) = device.filter(|_| self.unowed != usize::MAX) {
             if device.undelivered(self.route.path.link) > self.unowed {
                 return false;
             }
             self.unowed = usize::MAX;
         }
-        self.owed == 0 && self.outbox.owed() == 0 && !self.has_lost
+        self.outbox.owed() == 0 && !self.has_lost
     }
 
     /// Lets the peer tell why the link ends, if that has room between two frames.
