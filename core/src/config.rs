@@ -40,7 +40,8 @@ static INLINE_LIMIT: Setting = Setting {
     name: "TAGWIRE_INLINE_LIMIT",
     kind: Kind::Bytes(0, MAX_INJECT as u64),
     default: "4K",
-    help: "The longest send that may end at once, with no record kept of it.",
+    help: "The longest send that may end at once, with no record kept of it. At 4K, shared \
+           memory does so for any message that it sends before its receive is known.",
 };
 
 static EAGER_LIMIT: Setting = Setting {

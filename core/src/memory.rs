@@ -7,6 +7,10 @@ use alloc::vec::Vec;
 
 use crate::{ErrorKind, Result};
 
+/// An image with no OS has a budget for code, so it does without the shortcuts that only repeat
+/// what a general path does.
+pub(crate) const HAS_ROOM_FOR_CODE: bool = cfg!(not(target_os = "none"));
+
 /// An address and a length. It borrows nothing: whoever passes one says how long it stays valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -127,13 +131,11 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.add(len - size)
                 .copy_from_nonoverlapping(from.add(len - size), size);
         };
-        // An image with no OS has a budget for code.
-        let is_roomy = cfg!(not(target_os = "none"));
         if (8..=16).contains(&len) {
             copy_ends(8);
-        } else if is_roomy && (4..8).contains(&len) {
+        } else if HAS_ROOM_FOR_CODE && (4..8).contains(&len) {
             copy_ends(4);
-        } else if is_roomy && (17..=32).contains(&len) {
+        } else if HAS_ROOM_FOR_CODE && (17..=32).contains(&len) {
             copy_ends(16);
         } else if len > STRIDE && (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) {
             copy_in_strides(from, to, len);

@@ -172,7 +172,16 @@ impl<T> Slab<T> {
     /// A name for the entry at `index` that a later entry in its slot does not share.
     #[inline(always)]
     pub fn ticket(&self, index: u32) -> u64 {
-        u64::from(self.slots[index as usize].generation) << 32 | u64::from(index)
+        ticket(self.slots[index as usize].generation, index)
+    }
+
+    /// The ticket of an entry that is removed as soon as it is added, if there is room for one.
+    #[inline(always)]
+    pub(crate) fn spend_ticket(&mut self) -> Option<u64> {
+        let slot = self.slots.get_mut(self.free as usize)?;
+        let spent = ticket(slot.generation, self.free);
+        slot.generation = slot.generation.wrapping_add(1);
+        Some(spent)
     }
 
     /// The index that `ticket` names, if that entry is still here.
@@ -213,6 +222,11 @@ impl<T> Slab<T> {
 /// the steady state allocates nothing.
 pub(crate) fn is_oversized(len: usize, capacity: usize) -> bool {
     capacity > 8192 && len < capacity / 8
+}
+
+#[inline(always)]
+fn ticket(generation: u32, index: u32) -> u64 {
+    u64::from(generation) << 32 | u64::from(index)
 }
 
 #[inline(always)]
@@ -287,14 +301,53 @@ impl List {
     #[inline(always)]
     pub fn unlink<T>(&mut self, slab: &mut Slab<T>, index: u32) {
         let Slot { previous, next, .. } = slab.slots[index as usize];
-        match slab.slots.get_mut(previous as usize) {
+        self.join(&mut slab.slots, previous, next);
+    }
+
+    /// Takes an entry of this list off it and out of the slab, and returns what its ticket was. The
+    /// entry is not dropped, so it should own nothing.
+    #[inline(always)]
+    pub(crate) fn unlink_and_forget<T>(&mut self, slab: &mut Slab<T>, index: u32) -> u64 {
+        let slots = &mut slab.slots[..];
+        let slot = &mut slots[index as usize];
+        let (previous, next, generation) = (slot.previous, slot.next, slot.generation);
+        core::mem::forget(slot.value.take());
+        slot.generation = generation.wrapping_add(1);
+        slot.next = core::mem::replace(&mut slab.free, index);
+        slab.len -= 1;
+        self.join(slots, previous, next);
+        ticket(generation, index)
+    }
+
+    #[inline(always)]
+    fn join<T>(&mut self, slots: &mut [Slot<T>], previous: u32, next: u32) {
+        match slots.get_mut(previous as usize) {
             Some(slot) => slot.next = next,
             None => self.head = next,
         }
-        match slab.slots.get_mut(next as usize) {
+        match slots.get_mut(next as usize) {
             Some(slot) => slot.previous = previous,
             None => self.tail = previous,
         }
+    }
+
+    /// Adds an entry to a slab that [has room](Slab::has_room) and to this list, and returns its ticket.
+    #[inline(always)]
+    pub(crate) fn insert<T>(&mut self, slab: &mut Slab<T>, value: T) -> u64 {
+        let (slots, index, previous) = (&mut slab.slots[..], slab.free, self.tail);
+        let slot = &mut slots[index as usize];
+        // A free slot holds nothing, so there is nothing to drop.
+        core::mem::forget(slot.value.replace(value));
+        slab.free = core::mem::replace(&mut slot.next, NONE);
+        slab.len += 1;
+        slot.previous = previous;
+        let ticket = ticket(slot.generation, index);
+        match slots.get_mut(previous as usize) {
+            Some(tail) => tail.next = index,
+            None => self.head = index,
+        }
+        self.tail = index;
+        ticket
     }
 
     /// Takes the oldest entry off the list.

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use tagwire::{Endpoint, Options, Peer};
+use tagwire::{Endpoint, Op, Options, Peer};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -26,6 +26,15 @@ pub fn connected(options: &Options) -> [(Endpoint, Peer); 2] {
     let hello = a.isend(to_b, u64::MAX, vec![0u8]).unwrap();
     let heard = b.irecv(to_a, u64::MAX, vec![0u8]).unwrap();
     while !(a.test(&hello) & b.test(&heard)) {
+        std::thread::yield_now();
+    }
+    a.wait(hello).and(b.wait(heard)).unwrap();
+    // A first message can run ahead of its link, and of the credit. One that is confirmed cannot.
+    let confirmed = Op::send(to_b, u64::MAX, vec![0u8]).delivered();
+    let (hello, heard) = (a.start(confirmed), b.irecv(to_a, u64::MAX, vec![0u8]));
+    let (hello, heard) = (hello.unwrap(), heard.unwrap());
+    while !a.test(&hello) {
+        b.progress();
         std::thread::yield_now();
     }
     a.wait(hello).and(b.wait(heard)).unwrap();

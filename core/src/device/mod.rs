@@ -19,7 +19,8 @@ use crate::{Descriptor, ErrorKind, Instant, Result};
 
 /// The most bytes that [`Device::send`] is given as a header.
 pub const MAX_HEADER: usize = 64;
-/// The most bytes that [`Device::send`] is given as a payload.
+/// The most bytes that [`Device::send`] is given as a payload. A trusted device that shares memory
+/// is also offered longer ones, up to its eager limit, and may refuse those.
 pub const MAX_INJECT: usize = 4096;
 
 /// Another endpoint, as this one knows it. The handle means nothing to any other endpoint.

@@ -2,101 +2,19 @@
 //!
 //! Room for an entry is promised when its operation is posted, so that ending one cannot fail.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::num::NonZeroU16;
 
 use hashbrown::HashTable;
 
-use super::post::{Completion, CounterId, Flags, OpId, OpKind, Post, Queue, Status};
+use super::entry::{Entry, NAMELESS};
+use super::post::{CounterId, Flags, OpId, Post, Queue};
+use super::ring::Ring;
 use crate::config::MAX_OPERATIONS;
 use crate::hash::fold;
-use crate::memory::{Span, try_push};
+use crate::memory::try_push;
 use crate::slab::is_oversized;
-use crate::{Counter, Error, ErrorKind, Peer, Result, Tag, error};
-
-/// The id of an operation that ended within its call, or that a peer started.
-pub(super) const NAMELESS: OpId = OpId(u64::MAX);
-
-/// A [`Completion`] in one cache line.
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    context: u64,
-    tag_low: u64,
-    data: u64,
-    len: u64,
-    stored: Span,
-    tag_high: u32,
-    peer: Peer,
-    label: u16,
-    kind: OpKind,
-    error: Option<ErrorKind>,
-    has_data: bool,
-    released: bool,
-}
-
-impl Entry {
-    /// A success. `stored` is what the operation wrote, or no bytes at the start of its buffer.
-    #[inline(always)]
-    pub fn new(kind: OpKind, post: Post, status: Status, stored: Span) -> Self {
-        Self {
-            context: post.context,
-            tag_low: status.tag.low(),
-            data: status.data.unwrap_or(0),
-            len: status.len,
-            stored,
-            tag_high: status.tag.high(),
-            peer: status.source,
-            label: post.label,
-            kind,
-            error: None,
-            has_data: status.data.is_some(),
-            released: kind == OpKind::MultiReceive,
-        }
-    }
-
-    #[inline(always)]
-    pub fn with_error(self, error: Option<ErrorKind>) -> Self {
-        Self { error, ..self }
-    }
-
-    /// Marks it as the last of a multi-receive buffer.
-    pub fn releasing(self) -> Self {
-        Self {
-            released: true,
-            ..self
-        }
-    }
-
-    pub fn peer(&self) -> Peer {
-        self.peer
-    }
-
-    #[inline(always)]
-    pub fn completion(&self) -> Completion {
-        Completion {
-            context: self.context,
-            label: self.label,
-            kind: self.kind,
-            error: self.error,
-            peer: (self.peer != Peer::ANY).then_some(self.peer),
-            tag: Tag::wide(self.tag_low, self.tag_high),
-            data: self.has_data.then_some(self.data),
-            len: self.len,
-            stored: self.stored.len,
-            buffer: self.stored.start,
-            released: self.released,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Ring {
-    entries: VecDeque<(OpId, Entry)>,
-    /// The entries, and the pending operations that may add one. There is room for them all.
-    promised: usize,
-    is_open: bool,
-}
+use crate::{Counter, Error, ErrorKind, Result, error};
 
 pub(super) struct Completions {
     /// By the number of their queue. Those of `KEEP` and `NONE` never open.
@@ -113,7 +31,7 @@ impl Completions {
         let mut rings = Vec::new();
         rings.try_reserve(Queue::BUILT_IN)?;
         rings.resize_with(Queue::BUILT_IN, Ring::default);
-        rings[usize::from(Queue::REMOTE.0)].is_open = true;
+        rings[usize::from(Queue::REMOTE.0)].open();
         Ok(Self {
             rings,
             counters: Vec::new(),
@@ -122,22 +40,22 @@ impl Completions {
         })
     }
 
-    /// Whether [`promise`](Self::promise) may be called with no [`prepare`](Self::prepare).
     #[inline(always)]
-    pub fn is_ready(&self, queue: Queue) -> bool {
-        // A ring that is not open has no capacity.
-        let has_room = |ring: &Ring| ring.promised < ring.entries.capacity();
-        !is_listed(queue) || self.rings.get(usize::from(queue.0)).is_some_and(has_room)
+    pub fn ring(&mut self, queue: Queue) -> Option<&mut Ring> {
+        self.rings.get_mut(usize::from(queue.0))
+    }
+
+    /// Promises room with no [`prepare`](Self::prepare), or returns false.
+    #[inline(always)]
+    pub fn try_promise(&mut self, queue: Queue) -> bool {
+        !is_listed(queue) || self.ring(queue).is_some_and(Ring::try_promise)
     }
 
     /// Makes room for one more promise. A post to a queue that is not open is changed to go nowhere.
     pub fn prepare(&mut self, post: &mut Post) -> Result<()> {
-        self.check_limit(|| self.rings.iter().map(|ring| ring.promised).sum())?;
-        match self.rings.get_mut(usize::from(post.queue.0)) {
-            Some(ring) if ring.is_open => {
-                let unfilled = ring.promised - ring.entries.len();
-                ring.entries.try_reserve(unfilled + 1)?;
-            }
+        self.check_limit(|| self.rings.iter().map(Ring::promised).sum())?;
+        match self.ring(post.queue) {
+            Some(ring) if ring.is_open() => ring.make_room()?,
             _ if is_listed(post.queue) => post.queue = Queue::NONE,
             _ => {}
         }
@@ -156,28 +74,26 @@ impl Completions {
     #[inline(always)]
     pub fn promise(&mut self, queue: Queue) {
         if is_listed(queue) {
-            self.rings[usize::from(queue.0)].promised += 1;
+            self.rings[usize::from(queue.0)].promise();
         }
     }
 
     #[inline(always)]
     pub fn withdraw(&mut self, queue: Queue) {
         if is_listed(queue) {
-            self.rings[usize::from(queue.0)].promised -= 1;
+            self.rings[usize::from(queue.0)].withdraw();
         }
     }
 
     /// Reports the end of an operation that has a promise. Returns true if its owner is to keep
     /// the entry until the caller takes it.
-    #[inline(always)]
     #[must_use]
     pub fn finish(&mut self, id: OpId, post: Post, entry: Entry) -> bool {
-        self.count(post.counter, entry.error);
-        let is_wanted =
-            !post.flags.contains(Flags::QUIET) || entry.error.is_some() || entry.released;
-        match self.rings.get_mut(usize::from(post.queue.0)) {
-            Some(ring) if ring.is_open && is_wanted => {
-                ring.entries.push_back((id, entry));
+        self.count(post.counter, entry.error());
+        let is_wanted = !post.flags.contains(Flags::QUIET) || entry.is_noteworthy();
+        match self.ring(post.queue) {
+            Some(ring) if ring.is_open() && is_wanted => {
+                ring.push(id, entry);
                 false
             }
             _ => {
@@ -187,14 +103,12 @@ impl Completions {
         }
     }
 
-    /// Reports a success that came within its call. If it leaves an entry, its queue is ready.
-    #[inline(always)]
-    pub fn finish_at_once(&mut self, post: Post, entry: impl FnOnce() -> Entry) {
+    /// Reports a success that came within its call. If it leaves an entry, its queue was prepared.
+    pub fn finish_at_once(&mut self, post: Post, entry: Entry) {
         self.count(post.counter, None);
-        if leaves_entry(post) {
-            let ring = &mut self.rings[usize::from(post.queue.0)];
-            ring.promised += 1;
-            ring.entries.push_back((NAMELESS, entry()));
+        if let Some(ring) = self.ring(post.queue).filter(|_| leaves_entry(post)) {
+            ring.promise();
+            ring.push(NAMELESS, entry);
         }
     }
 
@@ -216,19 +130,12 @@ impl Completions {
 
     #[inline(always)]
     pub fn pop(&mut self, queue: Queue) -> Option<(OpId, Entry)> {
-        let ring = self.rings.get_mut(usize::from(queue.0))?;
-        let first = ring.entries.pop_front()?;
-        ring.promised -= 1;
-        if ring.entries.is_empty() {
-            // The next entry goes to the start again, which is in cache.
-            ring.entries.clear();
-        }
-        Some(first)
+        self.ring(queue)?.pop()
     }
 
     #[inline(always)]
     pub fn peek(&self, queue: Queue) -> Option<&Entry> {
-        Some(&self.rings.get(usize::from(queue.0))?.entries.front()?.1)
+        Some(&self.rings.get(usize::from(queue.0))?.unread().first()?.1)
     }
 
     /// Moves the oldest entry of a queue to where [`take`](Self::take) finds it at once.
@@ -258,33 +165,32 @@ impl Completions {
         if let Ok(found) = self.set_aside.find_entry(fold(id.0, 0), |it| it.0 == id) {
             return Some(found.remove().0.1);
         }
-        self.rings.iter_mut().find_map(|ring| {
-            let place = ring.entries.iter().position(|it| it.0 == id)?;
-            ring.promised -= 1;
-            Some(ring.entries.remove(place)?.1)
-        })
+        self.rings.iter_mut().find_map(|ring| ring.take(id))
     }
 
     /// Every entry that has not been read.
     pub fn unread(&self) -> impl Iterator<Item = &Entry> {
-        let listed = self.rings.iter().flat_map(|ring| &ring.entries);
+        let listed = self.rings.iter().flat_map(Ring::unread);
         listed.chain(&self.set_aside).map(|(_, entry)| entry)
     }
 
     pub fn unread_count(&self) -> usize {
-        let listed: usize = self.rings.iter().map(|ring| ring.entries.len()).sum();
+        let listed: usize = self.rings.iter().map(|ring| ring.unread().len()).sum();
         listed + self.set_aside.len()
     }
 
     /// How many operations that report to `queue` have yet to end, unless it is one that lists nothing.
     pub fn pending(&self, queue: Queue) -> Option<usize> {
-        let ring = self.rings.get(usize::from(queue.0)).filter(|it| it.is_open);
-        is_listed(queue).then(|| ring.map_or(0, |ring| ring.promised - ring.entries.len()))
+        let ring = self
+            .rings
+            .get(usize::from(queue.0))
+            .filter(|it| it.is_open());
+        is_listed(queue).then(|| ring.map_or(0, Ring::pending))
     }
 
     /// A number is used again only when the last operation of its old queue has ended.
     pub fn open_queue(&mut self) -> Result<Queue> {
-        let is_free = |at: &usize| !self.rings[*at].is_open && self.rings[*at].promised == 0;
+        let is_free = |at: &usize| !self.rings[*at].is_open() && self.rings[*at].pending() == 0;
         let free = (Queue::BUILT_IN..self.rings.len()).find(is_free);
         let place = free.unwrap_or(self.rings.len());
         let number = u16::try_from(place)
@@ -292,7 +198,7 @@ impl Completions {
         if free.is_none() {
             try_push(&mut self.rings, Ring::default())?;
         }
-        self.rings[place].is_open = true;
+        self.rings[place].open();
         Ok(Queue(number))
     }
 
@@ -303,10 +209,7 @@ impl Completions {
             .get_mut(place)
             .filter(|_| place >= Queue::BUILT_IN)
         {
-            *ring = Ring {
-                promised: ring.promised - ring.entries.len(),
-                ..Ring::default()
-            };
+            ring.close();
         }
     }
 
@@ -345,24 +248,10 @@ impl Completions {
 
     /// Gives back the memory of a burst.
     pub fn trim(&mut self) {
-        for ring in self.rings.iter_mut().filter(|ring| ring.is_oversized()) {
-            let mut smaller = VecDeque::new();
-            if smaller.try_reserve_exact(2 * ring.promised).is_ok() {
-                while let Some(entry) = ring.entries.pop_front() {
-                    smaller.push_back(entry);
-                }
-                ring.entries = smaller;
-            }
-        }
+        self.rings.iter_mut().for_each(Ring::trim);
         if self.set_aside.is_empty() && is_oversized(0, self.set_aside.capacity()) {
             self.set_aside = HashTable::new();
         }
-    }
-}
-
-impl Ring {
-    fn is_oversized(&self) -> bool {
-        is_oversized(self.promised, self.entries.capacity())
     }
 }
 
@@ -389,7 +278,9 @@ pub(super) fn leaves_entry(post: Post) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Envelope;
+    use crate::engine::post::{OpKind, Status};
+    use crate::memory::Span;
+    use crate::{Envelope, Peer};
 
     fn post_to(completions: &mut Completions, queue: Queue, context: u64, flags: Flags) -> Post {
         let mut post = Post {
@@ -411,23 +302,23 @@ mod tests {
 
     fn contexts(completions: &mut Completions, queue: Queue) -> Vec<u64> {
         let entries = core::iter::from_fn(|| completions.pop(queue));
-        entries.map(|(_, entry)| entry.context).collect()
+        entries
+            .map(|(_, entry)| entry.completion().context)
+            .collect()
     }
 
     #[test]
-    fn entries_come_in_the_order_of_ending_and_need_no_more_memory() {
+    fn entries_come_in_the_order_of_ending() {
         let mut completions = Completions::new(None).unwrap();
         let queue = completions.open_queue().unwrap();
         let posts = [0, 1, 2, 3, 4].map(|n| post_to(&mut completions, queue, n, Flags::empty()));
-        let room = completions.rings[3].entries.capacity();
         assert!(
             posts
                 .iter()
                 .rev()
                 .all(|it| !end(&mut completions, *it, None))
         );
-        assert_eq!(completions.rings[3].entries.capacity(), room);
-        assert_eq!(completions.take(OpId(2)).unwrap().context, 2);
+        assert_eq!(completions.take(OpId(2)).unwrap().completion().context, 2);
         assert_eq!(completions.pop_and_keep(queue), Some(OpId(4)));
         assert_eq!(contexts(&mut completions, queue), [3, 1, 0]);
         assert!(completions.take(OpId(4)).is_some() && completions.take(OpId(4)).is_none());

@@ -10,7 +10,7 @@ use super::poller::DeviceKind;
 use super::post::Policy;
 use super::state::State;
 use super::transmit::Route;
-use crate::device::Limits;
+use crate::device::{Limits, MAX_INJECT};
 use crate::handshake::Refusal;
 use crate::wire::Credit;
 use crate::{Address, Error, ErrorKind, Instant, Peer, Result};
@@ -235,8 +235,16 @@ impl State {
     }
 
     pub fn route_over(&self, path: Path) -> Route {
-        let limits = self.limits_of(self.poller.kind(path.device));
-        let inline_limit = self.local.tuning.inline_limit.min(limits.eager);
+        let kind = self.poller.kind(path.device);
+        let limits = self.limits_of(kind);
+        // Our own rings take a message of any length, and that saves it a record and the outbox.
+        let is_unlimited =
+            self.local.tuning.inline_limit == MAX_INJECT && limits.shares_memory && kind.is_trusted;
+        let inline_limit = if is_unlimited {
+            limits.eager
+        } else {
+            self.local.tuning.inline_limit.min(limits.eager)
+        };
         let allows_express = path.device == self.poller.primary()
             && limits.shares_memory
             && inline_limit >= SHORT_PAYLOAD

@@ -9,7 +9,7 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | Vocabulary | `post`, `buffers`, `pool`, `credit` |
+//! | Vocabulary | `post`, `buffers`, `pool`, `credit`, `entry`, `ring` |
 //! | Parts of the endpoint | `completions`, `records`, `receives`, `arrivals`, `outgoing`, `target`, `windows`, `triggers`, `poller`, gathered in `tables` |
 //! | Parts of a connection | `link`, `checkpoint`, `outbox`, `admission`, `transmit`, `transfers`, `receive`, gathered in `connection` and listed in `peers` |
 //! | What ties them together | `state`, `lifecycle`, `sink`, `pairing`, `teardown`, `service`, `progress` |
@@ -29,6 +29,7 @@ mod checkpoint;
 mod completions;
 mod connection;
 mod credit;
+mod entry;
 mod lifecycle;
 mod link;
 #[allow(unsafe_code)]
@@ -43,6 +44,7 @@ mod progress;
 mod receive;
 mod receives;
 mod records;
+mod ring;
 mod service;
 mod sink;
 mod state;

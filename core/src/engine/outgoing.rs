@@ -11,8 +11,9 @@
 //! | `Concealing` | Over, but its buffer is still exposed | `concealing` | Ended on the next service |
 
 use super::buffers::Lent;
-use super::completions::{Completions, Entry};
+use super::completions::Completions;
 use super::credit::{RECORD, cost};
+use super::entry::Entry;
 use super::pool::Pool;
 use super::post::{Flags, OpKind, Post, Status};
 use super::records::{Operation, Owner, Records};

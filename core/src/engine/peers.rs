@@ -315,6 +315,11 @@ impl Peers {
         entry.is_some_and(|it| it.marks.contains(Marks::HAD_LINK))
     }
 
+    /// Whether the caller has removed it, and its connection has ended.
+    pub fn is_gone(&self, peer: Peer) -> bool {
+        self.entries[peer.0 as usize].marks.contains(Marks::REMOVED) && self.get(peer).is_none()
+    }
+
     pub fn is_added(&self, peer: Peer) -> bool {
         self.entries[peer.0 as usize].marks.contains(Marks::ADDED)
     }

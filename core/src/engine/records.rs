@@ -2,7 +2,8 @@
 
 use core::ops::{Index, IndexMut};
 
-use super::completions::{Completions, Entry};
+use super::completions::Completions;
+use super::entry::Entry;
 use super::post::{OpId, Post};
 use crate::Result;
 use crate::slab::Slab;
@@ -107,14 +108,25 @@ impl<T: Operation> Records<T> {
     }
 
     /// Ends an operation that is on no list.
-    #[inline(always)]
     pub fn finish(&mut self, index: u32, post: Post, entry: Entry, completions: &mut Completions) {
         if completions.finish(self.id(index), post, entry) {
-            self.slab[index] = Record::Ended(entry);
-            self.ended += 1;
+            self.keep(index, entry);
         } else {
             self.slab.delete(index);
         }
+    }
+
+    /// Puts the entry of an operation in the place of its record, which it returns.
+    #[inline(always)]
+    pub fn keep(&mut self, index: u32, entry: Entry) -> Record<T> {
+        self.ended += 1;
+        core::mem::replace(&mut self.slab[index], Record::Ended(entry))
+    }
+
+    /// An id for an operation that ends within its call, which no other has.
+    #[inline(always)]
+    pub fn spend_id(&mut self) -> Option<OpId> {
+        Some(OpId(T::OWNER.mark(self.slab.spend_ticket()?)))
     }
 
     /// Takes the entry of an operation that has ended with no queue.
@@ -124,7 +136,8 @@ impl<T: Operation> Records<T> {
         let Record::Ended(entry) = self.slab[index] else {
             return None;
         };
-        self.slab.delete(index);
+        // An entry owns nothing.
+        core::mem::forget(self.slab.remove(index));
         self.ended -= 1;
         Some(entry)
     }

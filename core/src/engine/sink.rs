@@ -10,7 +10,7 @@ use super::state::State;
 use super::transfers::split_copy_ticket;
 use crate::device::{Flow, Link, Sink};
 use crate::handshake::Refusal;
-use crate::memory::{SharedMemory, Span};
+use crate::memory::{HAS_ROOM_FOR_CODE, SharedMemory, Span};
 use crate::wire::first_message;
 use crate::{Address, Error, Peer, Result, error};
 
@@ -33,6 +33,7 @@ impl Sink for State {
     fn receive(&mut self, peer: Peer, bytes: &[u8]) -> Flow {
         let tables = &mut self.tables;
         if let Some(rx) = self.peers.get_mut(peer).map(|it| &mut it.rx)
+            && HAS_ROOM_FOR_CODE
             && rx.expects_frame()
             && let Some((envelope, payload, [])) = first_message(bytes)
         {

@@ -4,7 +4,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::completions::{Completions, Entry, NAMELESS};
+use super::completions::Completions;
+use super::entry::{Entry, NAMELESS};
 use super::post::{CounterId, OpKind, Post, Queue, Reporting, Status};
 use crate::atomic::{Datatype, Operation};
 use crate::memory::Span;

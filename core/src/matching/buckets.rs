@@ -23,7 +23,7 @@ struct Links {
 /// Entries are slab indices. Their patterns stay with the owner, who lends them through `of`.
 #[derive(Default)]
 pub(super) struct Buckets {
-    /// A power of two of them, at most half in use.
+    /// A power of two of them, at most a quarter in use.
     places: Vec<u32>,
     links: Vec<Links>,
     patterns: usize,
@@ -44,7 +44,7 @@ impl Buckets {
     /// Adds an entry that is newer than all the others.
     #[inline(always)]
     pub fn push(&mut self, entry: u32, of: impl Fn(u32) -> Pattern) -> Result<()> {
-        if entry as usize >= self.links.len() || 2 * self.patterns >= self.places.len() {
+        if entry as usize >= self.links.len() || 4 * self.patterns >= self.places.len() {
             self.make_room(entry)?;
         }
         let pattern = of(entry);
@@ -115,7 +115,7 @@ impl Buckets {
             self.links.try_reserve(missing)?;
             self.links.resize(entry as usize + 1, Links::default());
         }
-        if 2 * self.patterns < self.places.len() {
+        if 4 * self.patterns < self.places.len() {
             return Ok(());
         }
         let larger = try_vec(NONE, (2 * self.places.len()).max(1 << RUN_BITS))?;

@@ -37,6 +37,24 @@ pub(crate) struct Found {
     chain: usize,
 }
 
+/// Like [`Found`], for a receive that is unlinked with no second look-up.
+pub(crate) struct Hit<'a> {
+    pub index: u32,
+    chain: &'a mut List,
+    lens: [&'a mut usize; 2],
+}
+
+impl<'a> Hit<'a> {
+    /// Stops counting the receive. Returns the chain to unlink it from, and whether it was the last.
+    #[inline(always)]
+    pub fn take(self) -> (&'a mut List, bool) {
+        let [in_table, in_all] = self.lens;
+        *in_table -= 1;
+        *in_all -= 1;
+        (self.chain, *in_all == 0)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Posted {
     /// An empty one is taken over by the next new mask.
@@ -50,11 +68,38 @@ impl Posted {
         self.len == 0
     }
 
-    /// The table for `mask`, if it is the first and has room. That is the usual case.
+    /// Whether table 0 is the one for `mask`, and has room. That is the usual case.
     #[inline(always)]
-    pub fn ready_table(&self, mask: u128) -> Option<u16> {
-        let first = self.tables.first()?;
-        (first.mask == mask && first.len < first.chains.len()).then_some(0)
+    pub fn is_ready_for(&self, mask: u128) -> bool {
+        let first = self.tables.first();
+        first.is_some_and(|it| it.mask == mask && it.len < it.chains.len())
+    }
+
+    /// Adds a receive to a slab that has room and to table 0, which is ready. Returns its ticket.
+    #[inline(always)]
+    pub fn insert<N>(&mut self, nodes: &mut Slab<N>, key: Key, node: N) -> u64 {
+        let table = &mut self.tables[0];
+        let chain = table.chain_of(key);
+        let chain = &mut table.chains[chain];
+        table.len += 1;
+        self.len += 1;
+        chain.insert(nodes, node)
+    }
+
+    /// The oldest receive that takes this key, if all are in table 0; the outer `None` if not.
+    #[inline(always)]
+    pub fn find_quickly<N: PostedNode>(
+        &mut self,
+        nodes: &Slab<N>,
+        key: Key,
+    ) -> Option<Option<Hit<'_>>> {
+        let table = self.tables.first_mut().filter(|it| it.len == self.len)?;
+        let found = table.find(nodes, key, 0);
+        Some(found.map(|Found { index, chain, .. }| Hit {
+            index,
+            chain: &mut table.chains[chain],
+            lens: [&mut table.len, &mut self.len],
+        }))
     }
 
     /// The table for `mask`, with room for one more receive.
@@ -94,16 +139,7 @@ impl Posted {
     }
 
     /// The oldest receive that takes a message with this key.
-    #[inline(always)]
     pub fn find<N: PostedNode>(&self, nodes: &Slab<N>, key: Key) -> Option<Found> {
-        match &self.tables[..] {
-            [only] => only.find(nodes, key, 0),
-            _ => self.find_among_masks(nodes, key),
-        }
-    }
-
-    #[inline(never)]
-    fn find_among_masks<N: PostedNode>(&self, nodes: &Slab<N>, key: Key) -> Option<Found> {
         let tables = self.tables.iter().enumerate();
         tables
             .filter(|(_, table)| table.len > 0)

@@ -325,7 +325,9 @@ pub fn cancelled_operations_leave_no_trace(rig: &Rig) {
     rig.strangers(
         |mut a| {
             let peer = a.peer;
-            let [cancelled, kept] = [1u8, 2].map(|value| a.isend(peer, 1, vec![value]).unwrap());
+            // Within a host, a plain first send would leave at once.
+            let send = |value| a.start(Op::send(peer, 1, vec![value]).fenced()).unwrap();
+            let [cancelled, kept] = [1u8, 2].map(send);
             assert!(
                 a.cancel(&cancelled),
                 "nothing leaves before the peer has answered"

@@ -27,7 +27,7 @@ fn a_peer_that_never_answers_is_given_up_after_the_silence_limit() {
         let (mut caller, computing) = (options.open().unwrap(), options.open().unwrap());
         let peer = caller.add_peer(&computing.address()).unwrap();
         assert_eq!(caller.shares_memory(peer), Ok(true));
-        let error = caller.send(peer, 1, &()).unwrap_err();
+        let error = caller.run(Op::send(peer, 1, &()).delivered()).unwrap_err();
         assert!(
             error.kind() == ErrorKind::TimedOut
                 && error.to_string().contains("TAGWIRE_SILENCE_TIMEOUT")

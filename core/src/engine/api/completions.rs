@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use crate::config::MAX_OPERATIONS;
 use crate::device::Device;
-use crate::engine::completions::Entry;
+use crate::engine::entry::Entry;
 use crate::engine::post::{Completion, CounterId, OpId, OpKind, Post, Queue};
 use crate::engine::records::Operation;
 use crate::engine::tables::Tables;
@@ -25,6 +25,23 @@ impl<F: Device> Engine<F> {
     #[inline(always)]
     pub fn pop(&mut self, queue: Queue) -> Option<Completion> {
         Some(self.state.tables.completions.pop(queue)?.1.completion())
+    }
+
+    /// Shows `take` the entries of a queue, oldest first, and drops each that it returns true for,
+    /// until it returns false. It makes no progress.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn pop_while(&mut self, queue: Queue, mut take: impl FnMut(&Completion) -> bool) {
+        if let Some(ring) = self.state.tables.completions.ring(queue) {
+            let mut taken = 0;
+            for (_, entry) in ring.unread() {
+                if !take(&entry.completion()) {
+                    break;
+                }
+                taken += 1;
+            }
+            ring.advance(taken);
+        }
     }
 
     /// Takes the oldest entry off a queue, and keeps its completion for [`take`](Self::take).

@@ -9,6 +9,7 @@ use crate::engine::outgoing::{Outgoing, Update, Work};
 use crate::engine::post::{OpId, Post};
 use crate::engine::target::MAX_ATOMIC;
 use crate::engine::windows::PeerWindows;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::{Peer, Remote, Result, error};
 
 /// An atomic operation on an array. Each element is updated atomically; the array is not.
@@ -149,7 +150,7 @@ impl<F: Device> Engine<F> {
     #[inline(always)]
     fn shortcut(&self, peer: Peer, post: Post) -> Option<&PeerWindows> {
         let to = self.state.peers.get(peer)?;
-        let is_usable = cfg!(not(target_os = "none")) && !leaves_entry(post);
+        let is_usable = HAS_ROOM_FOR_CODE && !leaves_entry(post);
         (is_usable && to.tx.may_apply_in_place(post.flags)).then_some(&to.windows)
     }
 
@@ -183,7 +184,7 @@ impl<F: Device> Engine<F> {
             state
                 .tables
                 .completions
-                .finish_at_once(post, || op.entry(None));
+                .finish_at_once(post, op.entry(None));
             return Ok(None);
         }
         self.post_outgoing(op)

@@ -37,7 +37,8 @@ impl<F: Device> Engine<F> {
 
     /// The peer with this [id](Address::id), if it was added or has connected.
     pub fn find_peer(&self, id: u64) -> Option<Peer> {
-        self.state.peers.find(id)
+        let peers = &self.state.peers;
+        peers.find(id).filter(|peer| !peers.is_gone(*peer))
     }
 
     /// How many peers it knows of, counting the free numbers of those that it has forgotten.

@@ -3,12 +3,12 @@
 use super::engine::Engine;
 use crate::device::Device;
 use crate::engine::buffers::{Buffers, Lent, LentSpan};
-use crate::engine::completions::Entry;
 use crate::engine::credit::cost;
+use crate::engine::entry::Entry;
 use crate::engine::post::{Flags, OpId, OpKind, Post, Status};
 use crate::engine::receives::Receive;
 use crate::matching::Pattern;
-use crate::memory::Span;
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::wire::first_message;
 use crate::{Filter, Peer, Result};
 
@@ -70,8 +70,7 @@ impl<F: Device> Engine<F> {
         post: Post,
     ) -> Option<OpId> {
         let (state, wish) = (&mut self.state, (source, filter));
-        if state.local.is_careful() || post.flags.contains(Flags::HELD) || cfg!(target_os = "none")
-        {
+        if state.local.is_careful() || post.flags.contains(Flags::HELD) || !HAS_ROOM_FOR_CODE {
             return None;
         }
         let directed = match state.peers.get_mut(source) {
@@ -93,14 +92,14 @@ impl<F: Device> Engine<F> {
         buffers: Lent,
         post: Post,
     ) -> Result<OpId> {
-        if let Some(buffer) = buffers.as_span().filter(|_| cfg!(not(target_os = "none"))) {
+        if let Some(buffer) = buffers.as_span().filter(|_| HAS_ROOM_FOR_CODE) {
             let waiting = self
                 .state
                 .tables
                 .arrivals
                 .find(&Pattern::new(filter, source));
             let id = match waiting {
-                Some(entry) => self.try_complete(entry, filter, buffer, post),
+                Some(entry) => self.try_complete(entry, buffer, post),
                 None => self.try_post(source, filter, buffer, post),
             };
             if let Some(id) = id {
@@ -112,39 +111,23 @@ impl<F: Device> Engine<F> {
         })
     }
 
-    /// Ends a receive with the waiting message `entry`, if that is whole here and fits.
+    /// Ends a receive with the waiting message `entry` and no record, if that is whole here and fits.
     #[inline(always)]
-    fn try_complete(
-        &mut self,
-        entry: u32,
-        filter: Filter,
-        buffer: LentSpan,
-        post: Post,
-    ) -> Option<OpId> {
-        let tables = &self.state.tables;
-        let has_room =
-            tables.receives.records().slab().has_room() && tables.completions.is_ready(post.queue);
-        if !has_room || self.state.local.is_careful() || post.flags.contains(Flags::HELD) {
+    fn try_complete(&mut self, entry: u32, buffer: LentSpan, post: Post) -> Option<OpId> {
+        let is_plain = post.counter.is_none() && !post.flags.intersects(Flags::HELD | Flags::QUIET);
+        let tables = &mut self.state.tables;
+        if !is_plain
+            || self.state.local.is_careful()
+            || !tables.completions.ring(post.queue)?.has_room()
+        {
             return None;
         }
+        let id = tables.receives.records_mut().spend_id()?;
         let status = self.take_waiting(entry, buffer)?;
-        let (records, completions) = (
-            self.state.tables.receives.records_mut(),
-            &mut self.state.tables.completions,
-        );
-        let index = records
-            .insert(
-                Receive::plain(status.source, filter.key, buffer, post),
-                completions,
-            )
-            .ok()?;
-        let (id, stored) = (records.id(index), buffer.span().take(status.len as usize));
-        records.finish(
-            index,
-            post,
-            Entry::new(OpKind::Receive, post, status, stored),
-            completions,
-        );
+        let ring = self.state.tables.completions.ring(post.queue)?;
+        let stored = buffer.span().take(status.len as usize);
+        ring.promise();
+        ring.push(id, Entry::new(OpKind::Receive, post, status, stored));
         self.serve_fresh_work();
         Some(id)
     }

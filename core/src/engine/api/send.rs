@@ -3,10 +3,12 @@
 use super::engine::Engine;
 use crate::device::{Device, DeviceList, MAX_INJECT};
 use crate::engine::buffers::{Buffers, Lent};
-use crate::engine::completions::{Entry, leaves_entry};
+use crate::engine::completions::leaves_entry;
 use crate::engine::credit::Verdict;
+use crate::engine::entry::{Entry, NAMELESS};
 use crate::engine::outgoing::{Outgoing, Work};
 use crate::engine::post::{Flags, Inject, OpId, OpKind, Post, Status};
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::{Envelope, ErrorKind, Peer, Result, error};
 
 /// Sends that cannot end within their call.
@@ -44,14 +46,9 @@ impl<F: Device> Engine<F> {
         // SAFETY: the caller's promise. A copy takes their place before this returns.
         let bytes = unsafe { Lent::new(buffers) };
         if let Some(span) = bytes.as_span().map(|it| it.span())
-            && !post.flags.intersects(SLOW)
-            && (!leaves_entry(post) || self.state.tables.completions.is_ready(post.queue))
             // SAFETY: the caller's promise.
-            && self.send_express(peer, envelope, unsafe { span.bytes() })
+            && self.send_express_with(peer, envelope, unsafe { span.bytes() }, post)
         {
-            let status = Status::new(peer, envelope, span.len as u64);
-            let entry = || Entry::new(OpKind::Send, post, status, span.take(0));
-            self.state.tables.completions.finish_at_once(post, entry);
             return Ok(None);
         }
         self.send_slowly(peer, envelope, bytes, post)
@@ -68,12 +65,51 @@ impl<F: Device> Engine<F> {
     #[inline(always)]
     pub fn send_express(&mut self, peer: Peer, envelope: Envelope, payload: &[u8]) -> bool {
         match (self.state.peers.get_mut(peer), &mut self.devices.primary) {
-            // An image with no OS has no room for a copy of this at each call.
-            (Some(to), Some(primary)) if cfg!(not(target_os = "none")) => {
+            (Some(to), Some(primary)) if HAS_ROOM_FOR_CODE => {
                 to.tx.send_express(primary, envelope, payload)
             }
             _ => false,
         }
+    }
+
+    /// Like [`send_express`](Self::send_express), and reports the send as `post` says, if that
+    /// names no counter.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_express_with(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        payload: &[u8],
+        post: Post,
+    ) -> bool {
+        let (state, is_plain) = (
+            &mut self.state,
+            post.counter.is_none() && !post.flags.intersects(SLOW),
+        );
+        if !is_plain || !leaves_entry(post) {
+            return is_plain && self.send_express(peer, envelope, payload);
+        }
+        let ring = state
+            .tables
+            .completions
+            .ring(post.queue)
+            .filter(|it| it.has_room());
+        let (Some(ring), Some(to), Some(primary)) =
+            (ring, state.peers.get_mut(peer), &mut self.devices.primary)
+        else {
+            return false;
+        };
+        let is_sent = HAS_ROOM_FOR_CODE && to.tx.send_express(primary, envelope, payload);
+        if is_sent {
+            let status = Status::new(peer, envelope, payload.len() as u64);
+            ring.promise();
+            ring.push(
+                NAMELESS,
+                Entry::new(OpKind::Send, post, status, Span::of(payload).take(0)),
+            );
+        }
+        is_sent
     }
 
     /// Sends within this call, if it can. `flags` are those of a send; an inject has none, and no
@@ -142,7 +178,11 @@ impl<F: Device> Engine<F> {
     ) -> Result<Option<OpId>> {
         if let (Some(span), Some(payload)) = (bytes.as_span(), bytes.as_slice())
             && !post.flags.intersects(SLOW)
-            && payload.len() <= MAX_INJECT
+            && self
+                .state
+                .peers
+                .get(peer)
+                .is_none_or(|to| payload.len() <= MAX_INJECT.max(to.tx.route().inline_limit))
         {
             // Sending can take news from a device, so the room has to be promised and not just made.
             let is_listed = leaves_entry(post);
@@ -157,9 +197,10 @@ impl<F: Device> Engine<F> {
             }
             if is_sent {
                 let status = Status::new(peer, envelope, payload.len() as u64);
-                completions.finish_at_once(post, || {
-                    Entry::new(OpKind::Send, post, status, span.span().take(0))
-                });
+                completions.finish_at_once(
+                    post,
+                    Entry::new(OpKind::Send, post, status, span.span().take(0)),
+                );
                 return Ok(None);
             }
         }
@@ -170,7 +211,7 @@ impl<F: Device> Engine<F> {
     pub(super) fn post_outgoing(&mut self, mut op: Outgoing) -> Result<Option<OpId>> {
         let (peer, flags) = (op.peer, op.post.flags);
         if flags.intersects(Flags::COPY | Flags::THROTTLE) {
-            self.make_progress_if_behind(peer);
+            self.make_progress_if_behind(peer, matches!(op.work, Work::Send(_)));
         }
         let state = &mut self.state;
         state.tables.prepare(&mut op.post)?;
@@ -193,18 +234,19 @@ impl<F: Device> Engine<F> {
         Ok(Some(id))
     }
 
-    fn make_progress_if_behind(&mut self, peer: Peer) {
-        if self
-            .state
-            .peers
-            .get(peer)
-            .is_some_and(|to| !to.tx.is_idle())
-        {
-            let count = &mut self.state.local.queued_posts;
-            *count = (*count + 1) % POSTS_PER_PROGRESS;
-            if *count == 0 {
-                self.progress_apart();
+    /// The first send that has to queue looks too, since credit for it may be waiting to be read.
+    fn make_progress_if_behind(&mut self, peer: Peer, is_send: bool) {
+        let count = &mut self.state.local.queued_posts;
+        let is_due = match self.state.peers.get(peer) {
+            Some(to) if !to.tx.is_idle() => {
+                *count = (*count + 1) % POSTS_PER_PROGRESS;
+                *count == 0
             }
+            Some(to) => is_send && to.tx.has_credit_come(),
+            None => false,
+        };
+        if is_due {
+            self.progress_apart();
         }
     }
 

@@ -10,8 +10,9 @@
 use alloc::boxed::Box;
 
 use super::buffers::{Lent, LentSpan};
-use super::completions::{Completions, Entry};
-use super::post::{OpId, OpKind, Post, Status};
+use super::completions::Completions;
+use super::entry::Entry;
+use super::post::{Flags, OpId, OpKind, Post, Queue, Status};
 use super::records::{Operation, Owner, Record, Records};
 use crate::envelope::Key;
 use crate::matching::{Found, Posted, PostedNode};
@@ -240,22 +241,23 @@ impl Receives {
         completions: &mut Completions,
     ) -> Option<OpId> {
         let posted = directed.unwrap_or(&mut self.wildcards[class_of(filter.key)]);
-        let table = posted.ready_table(filter.mask)?;
-        if !self.records.slab().has_room() || !completions.is_ready(post.queue) {
+        let nodes = self.records.slab_mut();
+        if !posted.is_ready_for(filter.mask)
+            || !nodes.has_room()
+            || !completions.try_promise(post.queue)
+        {
             return None;
         }
         self.last_order += 1;
         let receive = Receive {
             stage: Stage::Posted {
-                table,
+                table: 0,
                 order: self.last_order,
             },
             ..Receive::plain(source, filter.key, buffer, post)
         };
-        let index = self.records.insert(receive, completions).ok()?;
-        let id = self.records.id(index);
-        posted.push(self.records.slab_mut(), table, filter.key, index);
-        Some(id)
+        let ticket = posted.insert(nodes, filter.key, Record::Pending(receive));
+        Some(OpId(Receive::OWNER.mark(ticket)))
     }
 
     /// Links a recorded receive into matching.
@@ -290,21 +292,39 @@ impl Receives {
             (true, true) => return Delivery::Unexpected,
             (false, false) => return Delivery::Unusual,
         };
-        let Some(found) = only.find(self.records.slab(), envelope.key) else {
-            return Delivery::Unexpected;
+        let hit = match only.find_quickly(self.records.slab(), envelope.key) {
+            Some(Some(hit)) => hit,
+            Some(None) => return Delivery::Unexpected,
+            None => return Delivery::Unusual,
         };
-        let receive = &self.records[found.index];
+        let (index, receive) = (hit.index, &self.records[hit.index]);
         let (buffer, post) = (receive.buffer, receive.post);
-        if receive.form.is_some() || payload.len() > buffer.span().len {
+        let is_plain =
+            receive.form.is_none() && post.counter.is_none() && !post.flags.contains(Flags::QUIET);
+        if !is_plain || payload.len() > buffer.span().len {
             return Delivery::Unusual;
         }
-        only.unlink(self.records.slab_mut(), found);
-        let was_last = only.is_empty();
         let status = Status::new(source, envelope, payload.len() as u64);
-        let stored = buffer.span().take(payload.len());
-        let entry = Entry::new(OpKind::Receive, post, status, stored);
+        let entry = Entry::new(
+            OpKind::Receive,
+            post,
+            status,
+            buffer.span().take(payload.len()),
+        );
+        let ring = completions.ring(post.queue).filter(|it| it.takes_entry());
+        if ring.is_none() && post.queue != Queue::KEEP {
+            return Delivery::Unusual;
+        }
+        let (chain, was_last) = hit.take();
+        if let Some(ring) = ring {
+            let ticket = chain.unlink_and_forget(self.records.slab_mut(), index);
+            ring.push(OpId(Receive::OWNER.mark(ticket)), entry);
+        } else {
+            chain.unlink(self.records.slab_mut(), index);
+            core::mem::forget(self.records.keep(index, entry));
+        }
+        // With no counter, nothing can see the entry before this call returns.
         buffer.store(payload);
-        self.records.finish(found.index, post, entry, completions);
         Delivery::Done { was_last }
     }
 
