@@ -231,7 +231,7 @@ impl<S: Sockets> Device for Tcp<S> {
     }
 
     fn drained(&mut self, link: Link) -> bool {
-        self.undelivered(link) == 0
+        !self.links.is_open(link) || self.undelivered(link) == 0
     }
 
     fn undelivered(&mut self, link: Link) -> usize {

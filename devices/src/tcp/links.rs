@@ -43,7 +43,8 @@ enum State<S: Sockets> {
     Open(Stream<S::Socket>),
     /// With the wait between two looks, which doubles.
     Lingering(Stream<S::Socket>, Duration),
-    Closed,
+    /// With the number of bytes that it accepted and may not have delivered.
+    Closed(usize),
 }
 
 pub struct Links<S: Sockets> {
@@ -89,7 +90,7 @@ impl<S: Sockets> Links<S> {
         let highest = self.table.reserve()?;
         self.timers.reserve(highest)?;
         self.blocked.reserve(highest)?;
-        self.table.insert(peer, State::Closed)
+        self.table.insert(peer, State::Closed(0))
     }
 
     fn remove(&mut self, link: Link) {
@@ -237,8 +238,11 @@ impl<S: Sockets> Links<S> {
     }
 
     pub fn undelivered(&mut self, link: Link) -> usize {
-        let stream = open_stream(&mut self.table, link);
-        stream.and_then(Stream::undelivered).unwrap_or(0)
+        match self.table.get_mut(link) {
+            Some(State::Open(stream)) => stream.undelivered().unwrap_or(0),
+            Some(State::Closed(undelivered)) => *undelivered,
+            _ => 0,
+        }
     }
 
     pub fn is_open(&self, link: Link) -> bool {
@@ -271,7 +275,7 @@ impl<S: Sockets> Links<S> {
             }
             Some(State::Connecting(_)) => self.advance(link, now, sink),
             Some(State::Lingering(..)) => self.linger(link),
-            Some(State::Closed) | None => {}
+            Some(State::Closed(_)) | None => {}
         }
         false
     }
@@ -296,7 +300,9 @@ impl<S: Sockets> Links<S> {
 
     #[cold]
     fn lose(&mut self, link: Link, far: IpAddr, cause: &Error, sink: &mut dyn Sink) {
+        let undelivered = self.undelivered(link);
         self.close(link);
+        self.table[link] = State::Closed(undelivered);
         let error = error!(
             PeerLost,
             "lost the tcp connection to the peer at {far}: {cause}"
@@ -307,14 +313,14 @@ impl<S: Sockets> Links<S> {
     /// Closes the link's sockets.
     fn close(&mut self, link: Link) {
         self.timers.cancel(link);
-        match core::mem::replace(&mut self.table[link], State::Closed) {
+        match core::mem::replace(&mut self.table[link], State::Closed(0)) {
             State::Connecting(mut connecting) => connecting.close(&mut self.sockets),
             State::Open(mut stream) | State::Lingering(mut stream, _) => {
                 stream.flush();
                 stream.discard_input(&mut self.buffer);
                 self.sockets.close(stream.socket);
             }
-            State::Closed => {}
+            State::Closed(_) => {}
         }
     }
 
@@ -322,7 +328,7 @@ impl<S: Sockets> Links<S> {
         let Some(state) = self.table.get_mut(link) else {
             return;
         };
-        *state = match core::mem::replace(state, State::Closed) {
+        *state = match core::mem::replace(state, State::Closed(0)) {
             State::Open(stream) => State::Lingering(stream, DELIVERY_CHECK),
             other => other,
         };
@@ -370,7 +376,7 @@ impl<S: Sockets> Links<S> {
                         self.linger(link);
                     }
                 }
-                State::Closed => {}
+                State::Closed(_) => {}
             }
         }
     }

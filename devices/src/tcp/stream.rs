@@ -131,15 +131,11 @@ impl<K: Socket> Stream<K> {
     }
 
     /// How many bytes that were accepted the peer's host has not acknowledged, if the system tells.
-    /// A broken connection has nothing left to deliver.
     pub fn undelivered(&mut self) -> Option<usize> {
         self.flush();
-        if self.is_broken() {
-            return Some(0);
-        }
         match self.socket.unacknowledged() {
             Some(queued) => Some(queued.saturating_add(self.remainder.len())),
-            None => self.has_remainder().then_some(usize::MAX),
+            None => self.has_remainder().then_some(self.remainder.len()),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tagwire_core::address::{RouteKind, Routes};
@@ -71,11 +72,28 @@ impl Sink for Log {
     }
 }
 
+/// A platform that can pose as a forked child's, where a device leaves its sockets alone.
+struct Mortal(LinuxPlatform, AtomicBool);
+
+impl Platform for Mortal {
+    fn now(&self) -> tagwire_core::Instant {
+        self.0.now()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) -> tagwire_core::Result<()> {
+        self.0.fill_random(bytes)
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.1.load(Ordering::Relaxed)
+    }
+}
+
 pub struct Host {
     pub device: Box<dyn Device>,
     pub address: Address,
     pub log: Log,
-    platform: Arc<dyn Platform>,
+    platform: Arc<Mortal>,
 }
 
 impl Host {
@@ -89,7 +107,7 @@ impl Host {
         for (name, value) in chosen {
             settings.set(name, value);
         }
-        let platform: Arc<dyn Platform> = Arc::new(LinuxPlatform::new().unwrap());
+        let platform = Arc::new(Mortal(LinuxPlatform::new().unwrap(), false.into()));
         let mut device = tcp::open::<K>(&settings, platform.clone())
             .unwrap()
             .remove(0);
@@ -118,6 +136,11 @@ impl Host {
         if self.device.tick(self.platform.now(), &mut self.log) {
             self.device.poll(&mut self.log);
         }
+    }
+
+    /// Closes its sockets without reading them, as the end of its process would.
+    pub fn die(self) {
+        self.platform.1.store(true, Ordering::Relaxed);
     }
 
     pub fn call(&mut self, remote: &Address) -> Link {

@@ -136,6 +136,27 @@ fn a_full_link_is_not_drained_and_wakes_its_sender_when_it_has_room() {
 }
 
 #[test]
+fn a_lost_link_still_tells_how_much_it_had_not_delivered() {
+    let (mut sender, mut victim) = (Host::new(), Host::new());
+    let (link, _) = sender.link_to(&mut victim);
+    let mut sent = 0;
+    until(|| {
+        let written = sender.device.write(link, &[&[7; 1 << 16]]);
+        sent += written;
+        written == 0
+    });
+    let waiting = sender.device.undelivered(link);
+    assert!(waiting > 0);
+    victim.die();
+    until(|| {
+        sender.step();
+        !sender.log.lost.is_empty()
+    });
+    assert!((1..=waiting).contains(&sender.device.undelivered(link)) && waiting < sent);
+    assert!(sender.device.drained(link));
+}
+
+#[test]
 fn a_payload_with_a_destination_is_read_straight_into_it() {
     let (mut sender, mut receiver) = (Host::new(), Host::new());
     let (link, _) = sender.link_to(&mut receiver);

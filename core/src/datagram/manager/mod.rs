@@ -58,6 +58,9 @@ use crate::{Address, Error, Instant, Result, error};
 const FIRST_RETRY: Duration = Duration::from_millis(4);
 /// Messages beyond this many are dropped, as the network might have dropped them.
 const OUTBOX_LIMIT: usize = 256;
+/// The most probes that one `advance` sends. An endpoint that seldom gets the CPU then spends little
+/// of it on probes, and makes little work for its peers, which are probably as short of it.
+const PROBES_AT_ONCE: usize = 4;
 
 /// What the owner of a [`Manager`] must know.
 #[derive(Debug)]
@@ -158,6 +161,9 @@ pub struct Manager<R> {
     silence_limit: Duration,
     connections: Slab<Connection<R>>,
     by_end: HashTable<Link>,
+    /// Those of open connections, which can wait.
+    probe_timers: Timers,
+    /// Those of all other connections.
     timers: Timers,
     retired: Retired,
     outbox: VecDeque<Transmit<R>>,
@@ -179,6 +185,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
             silence_limit: settings.time(&SILENCE_TIMEOUT)?,
             connections: Slab::default(),
             by_end: HashTable::new(),
+            probe_timers: Timers::default(),
             timers: Timers::default(),
             retired: Retired::default(),
             outbox,
@@ -248,12 +255,20 @@ impl<R: Copy + Eq + Display> Manager<R> {
         {
             self.expire(now, link);
         }
+        let limit = self.outbox.len() + PROBES_AT_ONCE;
+        while self.outbox.len() < limit.min(OUTBOX_LIMIT)
+            && self.events.try_reserve(1).is_ok()
+            && let Some(link) = self.probe_timers.pop_due(now)
+        {
+            self.expire(now, link);
+        }
     }
 
     /// When [`advance`](Self::advance) may next have work.
     #[inline]
     pub fn deadline(&self) -> Instant {
-        self.timers.deadline().min(self.retired.deadline())
+        let timers = self.timers.deadline().min(self.probe_timers.deadline());
+        timers.min(self.retired.deadline())
     }
 
     /// Whether a timer is due, or a packet or an event waits.
@@ -279,7 +294,9 @@ impl<R: Copy + Eq + Display> Manager<R> {
         self.by_end
             .try_reserve(1, |link| connections[*link].end.hash())?;
         self.connections.reserve()?;
-        self.timers.reserve(self.connections.bound() - 1)?;
+        for timers in [&mut self.timers, &mut self.probe_timers] {
+            timers.reserve(self.connections.bound() - 1)?;
+        }
         let link = self.connections.insert(Connection {
             end,
             route,
@@ -301,6 +318,7 @@ impl<R: Copy + Eq + Display> Manager<R> {
 
     fn remove(&mut self, link: Link) {
         self.timers.cancel(link);
+        self.probe_timers.cancel(link);
         if let Some(connection) = self.connections.remove(link)
             && let Ok(entry) = self
                 .by_end
@@ -319,8 +337,14 @@ impl<R: Copy + Eq + Display> Manager<R> {
     }
 
     fn wait(&mut self, now: Instant, link: Link, wait: Duration) {
-        self.connections[link].wait = wait;
-        self.timers.set(link, now + wait);
+        let connection = &mut self.connections[link];
+        connection.wait = wait;
+        let (used, unused) = match connection.state {
+            State::Open => (&mut self.probe_timers, &mut self.timers),
+            _ => (&mut self.timers, &mut self.probe_timers),
+        };
+        unused.cancel(link);
+        used.set(link, now + wait);
     }
 
     fn enqueue(&mut self, transmit: Transmit<R>) {

@@ -197,6 +197,26 @@ fn departed_clients_do_not_slow_the_probes_of_the_others() {
 }
 
 #[test]
+fn an_endpoint_that_seldom_runs_probes_a_few_peers_at_a_time_and_each_in_turn() {
+    const PEERS: usize = 10 * PROBES_AT_ONCE;
+    let (mut caller, mut callee) = (side(1, 0), side(2, 0));
+    for number in 1..=PEERS as u64 {
+        let link = caller.connect(NOW, 1, &address(2), &[2], number << 8, b"");
+        exchange(&mut caller, &mut callee);
+        let accepted = requested(&mut callee);
+        callee.accept(NOW, accepted, &[]).unwrap();
+        exchange(&mut caller, &mut callee);
+        assert!(link.is_ok() && callee.next_event().is_some());
+    }
+    let mut probes = alloc::collections::BTreeSet::new();
+    for seconds in 1..=10 {
+        caller.advance(NOW + Duration::from_secs(seconds));
+        probes.extend(sent(&mut caller));
+        assert_eq!(probes.len(), seconds as usize * PROBES_AT_ONCE);
+    }
+}
+
+#[test]
 fn a_call_outlasts_a_short_outage_but_not_a_long_one() {
     for (outage, survives) in [(999, true), (5000, false)] {
         let ((mut caller, _), mut callee) = (calling(&address(2)), side(2, 0));

@@ -291,16 +291,17 @@ impl<C: Carrier> Device for Reliable<C> {
     }
 
     fn drained(&mut self, link: Link) -> bool {
-        self.undelivered(link) == 0
+        self.undelivered(link) == 0 || self.protocol.links.open(link).is_none()
     }
 
     fn undelivered(&mut self, link: Link) -> usize {
         let Protocol { links, store, .. } = &mut self.protocol;
-        links.open(link).map_or(0, |stream| {
+        if let Some(stream) = links.open(link) {
             // The peer is probably asking the same.
             stream.flush_ack(&mut self.carrier, store);
-            stream.sender.held()
-        })
+        }
+        let stream = links.table.get(link).and_then(|it| it.stream.as_ref());
+        stream.map_or(0, |stream| stream.sender.held())
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
