@@ -171,8 +171,10 @@ impl<F: Fabric> Shm<F> {
             let Some(message) = self.fabric.collect_with_frames(&open.socket, &mut early)? else {
                 break;
             };
-            for memory in message.enclosed.into_iter().flatten().flat_map(try_box) {
-                sink.mapped(open.peer, memory);
+            if let Some(windows) = message.enclosed.ok().filter(|_| F::HAS_WINDOWS) {
+                for memory in windows.into_iter().flat_map(try_box) {
+                    sink.mapped(open.peer, memory);
+                }
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::IntoBytes;
 
+use super::COMPACT;
 use crate::shm::sync::reading;
 
 /// How many words [`Bytes::copy_out`] takes at a time.
@@ -81,7 +82,9 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
     }
     // SAFETY: each arm's block is no longer than `len`, and two of them cover it.
     unsafe {
-        if (8..=16).contains(&len) {
+        if COMPACT {
+            to.copy_from_nonoverlapping(from, len);
+        } else if (8..=16).contains(&len) {
             both_ends!(u64);
         } else if len > 32 {
             both_ends!([u128; 2]);

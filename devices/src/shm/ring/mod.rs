@@ -37,6 +37,8 @@ use super::sync::{Apart, AtomicU32, AtomicU64, Shared};
 pub const LINE: usize = 64;
 /// The most bytes that lie in a slot.
 pub const INLINE: usize = LINE - 8;
+/// An image without an OS has a budget for code, so it does without the paths that only add speed.
+const COMPACT: bool = cfg!(target_os = "none");
 /// In place of a length: the writer has sent control messages, to be read before what follows.
 const MARKER: u32 = u32::MAX;
 /// The bits of a length from this one up say how far into its first cache line a piece starts.

@@ -6,8 +6,8 @@
 
 use tagwire_core::memory::copy;
 
-use super::LINE;
 use super::bytes::copy_short;
+use super::{COMPACT, LINE};
 
 /// Shorter copies do not repay the fence that follows streaming stores.
 pub const LEAST_STREAMED: usize = 1536;
@@ -35,7 +35,7 @@ impl Stores {
     pub unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {
-            if from.len() <= LINE {
+            if !COMPACT && from.len() <= LINE {
                 copy_short(from, to);
             } else if cpu::STREAMS && from.len() >= LEAST_STREAMED {
                 self.copy_long(from, to);

@@ -4,7 +4,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::bytes::copy_short;
 use super::stores::{LEAST_STREAMED, Stores};
-use super::{INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, POLLED, Position, Ring, Slot, UNFENCED};
+use super::{
+    COMPACT, INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, POLLED, Position, Ring, Slot, UNFENCED,
+};
 use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 
 /// The reader copies one piece out while the next is copied in. Shorter pieces start that sooner,
@@ -113,7 +115,7 @@ impl Writer {
         let is_one_piece = (INLINE + 1..2 * SHORTEST_PIECE).contains(&len) && taken <= most;
         let has_room =
             self.written.slots != self.stop && taken + DATA_AHEAD <= self.free_data() as usize;
-        if !is_one_piece || !has_room {
+        if COMPACT || !is_one_piece || !has_room {
             return self.write(&[header, payload], len) == len;
         }
         let is_reply = self.is_reply();
