@@ -34,6 +34,26 @@ impl Piece {
         self.0.len
     }
 
+    /// Sends it if it is very short and nothing is in the way. This makes no call.
+    #[inline(always)]
+    pub fn send_express(self, engine: &mut Engine, to: Peer, envelope: Envelope) -> bool {
+        // SAFETY: the promise of this module.
+        engine.send_express(to, envelope, unsafe { self.0.bytes() })
+    }
+
+    /// Posts a receive if no message waits and there is room. This makes no call.
+    #[inline(always)]
+    pub fn recv_express(
+        self,
+        engine: &mut Engine,
+        from: Option<Peer>,
+        filter: Filter,
+        post: Post,
+    ) -> bool {
+        // SAFETY: the promise of this module.
+        unsafe { engine.recv_express(from, filter, self.0, post) }.is_some()
+    }
+
     /// Sends it now if the link allows, and returns whether it did.
     #[inline(always)]
     pub fn inject(self, engine: &mut Engine, to: Peer, envelope: Envelope) -> Result<bool> {

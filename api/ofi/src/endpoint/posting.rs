@@ -84,17 +84,21 @@ pub struct Side {
     pub engine_defaults: Flags,
     /// Whether such a call is a single call of the engine.
     pub is_plain: bool,
+    /// Whether, besides, no counter counts its messages.
+    pub is_uncounted: bool,
 }
 
 impl Side {
     /// `orders_sends` is as in [`Posting`], for the side that transmits.
     pub fn new(reports: Reports, defaults: u64, orders_sends: bool) -> Self {
         let defaults = defaults | reports.implied;
+        let is_plain = defaults & (FI_TRIGGER | FI_MULTI_RECV) == 0 && !orders_sends;
         Self {
             reports,
             defaults,
             engine_defaults: engine_flags(defaults),
-            is_plain: defaults & (FI_TRIGGER | FI_MULTI_RECV) == 0 && !orders_sends,
+            is_plain,
+            is_uncounted: is_plain && reports.messages.is_none(),
         }
     }
 }
@@ -139,6 +143,23 @@ impl Enabled {
         let mut port = self.port.lock();
         // SAFETY: `set` needs the lock, which we hold, and which is not re-entrant.
         work(&mut port, unsafe { &*self.posting.get() })
+    }
+
+    /// Like [`with`](Self::with), for the first step of an entry point. It gives `None` where the
+    /// lock would take a call.
+    #[inline(always)]
+    pub fn if_uncontended<R>(
+        &self,
+        work: impl FnOnce(&mut Port, &Posting) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: an entry point starts with no lock held, since we never call the application
+        // under one. The cell is read under the lock, as in `with`.
+        unsafe {
+            self.port.if_uncontended(
+                #[inline(always)]
+                |port| work(port, &*self.posting.get()),
+            )
+        }
     }
 
     pub fn set(&self, posting: Posting) {

@@ -39,6 +39,7 @@ impl Driven for Port {
 impl Port {
     pub fn new(mut engine: Engine, counter_updates: Arc<CounterUpdates>) -> Self {
         engine.set_policy(Policy::REDIAL | Policy::QUIET_CLOSE | Policy::FORGET_CALLERS);
+        engine.count_fetches_as_reads();
         Self {
             peers: PeerCache::default(),
             cancellable: CancelIndex::default(),

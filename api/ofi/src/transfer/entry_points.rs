@@ -5,12 +5,12 @@ use crate::endpoint::state::Endpoint;
 
 /// Declares entry points that take an endpoint and return zero or a negated error.
 ///
-/// A body gives a `Result`. One written as `{ short } else { general }` first tries `short`, which
-/// gives `None` to pass the call on. The general form is then a separate function, so that the short
-/// one needs few registers and no stack.
+/// A body gives a `Result`. In `{ short } else { general }`, each body but the last gives an
+/// `Option` of one, and `None` passes the call on. Each is a function of its own that ends in a jump
+/// to the next, so the short ones save no registers for the sake of the general one.
 macro_rules! entry_points {
-    ($(fn $name:ident $parameters:tt $body:block $(else $general:block)?)*) => {
-        $(entry_points!(@one $name $parameters $body $($general)?);)*
+    ($(fn $name:ident $parameters:tt $first:block $(else $later:block)*)*) => {
+        $(entry_points!(@one $name $parameters $first $($later)*);)*
     };
     (@one $name:ident($this:ident $(, $argument:ident: $type:ty)* $(,)?) $body:block) => {
         #[inline(never)]
@@ -18,12 +18,16 @@ macro_rules! entry_points {
             super::entry_points::finish($this, posted(move || $body))
         }
     };
-    (@one $name:ident($this:ident $(, $argument:ident: $type:ty)* $(,)?) $short:block $general:block) => {
+    (
+        @one $name:ident($this:ident $(, $argument:ident: $type:ty)* $(,)?)
+        $first:block $($later:block)+
+    ) => {
+        #[inline(never)]
         extern "C" fn $name($this: Handle<Endpoint>, $($argument: $type),*) -> isize {
-            entry_points!(@one general($this $(, $argument: $type)*) $general);
-            match super::entry_points::attempt(#[inline(always)] move || $short) {
+            entry_points!(@one next($this $(, $argument: $type)*) $($later)+);
+            match super::entry_points::attempt(#[inline(always)] move || $first) {
                 Some(result) => super::entry_points::finish($this, result),
-                None => general($this, $($argument),*),
+                None => next($this, $($argument),*),
             }
         }
     };

@@ -6,7 +6,7 @@ use super::receive::{self, Receive};
 use super::send::{self, Send};
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
-use crate::lent::Lent;
+use crate::lent::{Lent, Piece};
 
 pub static CALLS: MsgOps<Endpoint> = MsgOps {
     size: size_of::<MsgOps<Endpoint>>(),
@@ -23,7 +23,9 @@ pub static CALLS: MsgOps<Endpoint> = MsgOps {
 
 entry_points! {
     fn recv(this, into: Buffer, len: usize, _desc: Desc, from: FiAddr, context: Context) {
-        Receive::untagged(from).try_post(&this, into, len, context)
+        Receive::untagged(from).try_express(&this, Piece::new(into, len), context)
+    } else {
+        Receive::untagged(from).try_post(&this, Piece::new(into, len), context)
     } else {
         Receive::untagged(from).post(Call::new(&this, context), Lent::new(into, len))
     }
@@ -64,12 +66,16 @@ entry_points! {
     }
 
     fn inject(this, bytes: Buffer, len: usize, to: FiAddr) {
+        Send::untagged(to).try_express(&this, bytes, len)
+    } else {
         Send::untagged(to).try_inject(&this, bytes, len)
     } else {
         Send::untagged(to).inject(&this, bytes, len)
     }
 
     fn injectdata(this, bytes: Buffer, len: usize, data: u64, to: FiAddr) {
+        Send::untagged(to).with_data(data).try_express(&this, bytes, len)
+    } else {
         Send::untagged(to).with_data(data).try_inject(&this, bytes, len)
     } else {
         Send::untagged(to).with_data(data).inject(&this, bytes, len)

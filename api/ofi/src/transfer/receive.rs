@@ -1,6 +1,6 @@
 //! Receiving, peeking and claiming, tagged or not.
 
-use tagwire::raw::ClaimId;
+use tagwire::raw::{ClaimId, Engine, Post};
 use tagwire::{Filter, Peer, Status};
 
 use super::call::{Call, Message, Mode, kind_of};
@@ -8,7 +8,7 @@ use crate::abi::*;
 use crate::endpoint::posting::{Posting, engine_flags};
 use crate::endpoint::state::Endpoint;
 use crate::info::limits::RECEIVE_FLAGS;
-use crate::lent::Lent;
+use crate::lent::{Lent, Piece};
 use crate::port::entry::Cause;
 use crate::port::state::Port;
 
@@ -65,14 +65,43 @@ impl Receive {
     /// The short way, for a source that was used before and an endpoint with nothing special about
     /// it. `None` means that it takes [`post`](Self::post).
     #[inline(always)]
-    pub fn try_post(
+    pub fn try_post(self, endpoint: &Endpoint, into: Piece, context: Context) -> Option<Result> {
+        self.if_plain(
+            endpoint,
+            context,
+            #[inline(always)]
+            move |engine, source, filter, post| {
+                Some(
+                    Lent::from(into)
+                        .recv(engine, source, filter, post)
+                        .map(drop),
+                )
+            },
+        )
+    }
+
+    /// [`try_post`](Self::try_post) while no message waits, with no call at all.
+    #[inline(always)]
+    pub fn try_express(self, endpoint: &Endpoint, into: Piece, context: Context) -> Option<Result> {
+        self.if_plain(
+            endpoint,
+            context,
+            #[inline(always)]
+            move |engine, source, filter, post| {
+                into.recv_express(engine, source, filter, post)
+                    .then_some(Ok(()))
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn if_plain(
         self,
         endpoint: &Endpoint,
-        into: Buffer,
-        len: usize,
         context: Context,
+        post: impl FnOnce(&mut Engine, Option<Peer>, Filter, Post) -> Option<Result>,
     ) -> Option<Result> {
-        endpoint.enabled.get()?.with(
+        endpoint.enabled.get()?.if_uncontended(
             #[inline(always)]
             move |port, posting| {
                 let side = &posting.receive;
@@ -83,12 +112,10 @@ impl Receive {
                     FI_ADDR_UNSPEC => None,
                     address => Some(port.peers.known(address)?),
                 };
-                let post =
+                let how =
                     side.reports
                         .message_post(self.label(posting), side.engine_defaults, context);
-                let posted =
-                    Lent::new(into, len).recv(&mut port.engine, source, self.filter(posting), post);
-                Some(posted.map(drop))
+                post(&mut port.engine, source, self.filter(posting), how)
             },
         )
     }

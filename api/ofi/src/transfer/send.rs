@@ -58,9 +58,23 @@ impl Send {
         FI_SEND | kind_of(self.tag)
     }
 
+    /// [`try_inject`](Self::try_inject) for a few bytes, with no call at all.
+    #[inline(always)]
+    pub fn try_express(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Option<Result> {
+        endpoint.enabled.get()?.if_uncontended(
+            #[inline(always)]
+            move |port, posting| {
+                let peer = port.peers.known(self.to)?;
+                let sent = posting.transmit.is_uncounted
+                    && Piece::new(bytes, len).send_express(&mut port.engine, peer, self.envelope());
+                sent.then_some(Ok(()))
+            },
+        )
+    }
+
     #[inline(always)]
     pub fn try_inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Option<Result> {
-        endpoint.enabled.get()?.with(
+        endpoint.enabled.get()?.if_uncontended(
             #[inline(always)]
             move |port, posting| {
                 if len > INJECT_SIZE || !posting.transmit.is_plain {
@@ -82,7 +96,7 @@ impl Send {
         len: usize,
         context: Context,
     ) -> Option<Result> {
-        endpoint.enabled.get()?.with(
+        endpoint.enabled.get()?.if_uncontended(
             #[inline(always)]
             move |port, posting| {
                 let side = &posting.transmit;

@@ -6,7 +6,7 @@ use super::receive::{self, Receive};
 use super::send::{self, Send};
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
-use crate::lent::Lent;
+use crate::lent::{Lent, Piece};
 
 pub static CALLS: TaggedOps<Endpoint> = TaggedOps {
     size: size_of::<TaggedOps<Endpoint>>(),
@@ -26,7 +26,9 @@ entry_points! {
         this, into: Buffer, len: usize, _desc: Desc, from: FiAddr, tag: u64, ignore: u64,
         context: Context,
     ) {
-        Receive::tagged(from, tag, ignore).try_post(&this, into, len, context)
+        Receive::tagged(from, tag, ignore).try_express(&this, Piece::new(into, len), context)
+    } else {
+        Receive::tagged(from, tag, ignore).try_post(&this, Piece::new(into, len), context)
     } else {
         Receive::tagged(from, tag, ignore).post(Call::new(&this, context), Lent::new(into, len))
     }
@@ -72,12 +74,16 @@ entry_points! {
     }
 
     fn inject(this, bytes: Buffer, len: usize, to: FiAddr, tag: u64) {
+        Send::tagged(to, tag).try_express(&this, bytes, len)
+    } else {
         Send::tagged(to, tag).try_inject(&this, bytes, len)
     } else {
         Send::tagged(to, tag).inject(&this, bytes, len)
     }
 
     fn injectdata(this, bytes: Buffer, len: usize, data: u64, to: FiAddr, tag: u64) {
+        Send::tagged(to, tag).with_data(data).try_express(&this, bytes, len)
+    } else {
         Send::tagged(to, tag).with_data(data).try_inject(&this, bytes, len)
     } else {
         Send::tagged(to, tag).with_data(data).inject(&this, bytes, len)
