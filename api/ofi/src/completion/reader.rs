@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tagwire::raw::{Completion, Queue};
+use tagwire::raw::Queue;
 
 use crate::abi::*;
 use crate::port::entry::{Cause, Entry, SOURCE_REQUIRED, SOURCE_WANTED, translate};
-use crate::port::feed::{Backlog, QueueId};
+use crate::port::feed::{Backlog, Feed, QueueId};
 use crate::port::state::{Port, SharedPort};
 
 /// A format of entries.
@@ -67,43 +67,65 @@ impl<E: EntryFormat> Output<E> {
 
     #[inline(always)]
     fn take_feed(&mut self, port: &mut Port, feed: usize) {
-        let queue = port.feeds[feed].queue;
-        loop {
-            let backlog = &mut port.feeds[feed].backlog;
-            if !backlog.is_empty() && !self.blocked {
-                self.take_backlog(backlog);
-            }
-            let unusual = loop {
-                if self.count >= self.room {
-                    return;
-                }
-                let Some(completion) = port.engine.pop(queue) else {
-                    return;
-                };
-                match self.plain_source(port, &completion) {
-                    Some(source) => self.push(translate(&completion), source),
-                    None => break completion,
-                }
-            };
-            port.set_aside(feed, unusual);
+        let Feed { queue, backlog, .. } = &port.feeds[feed];
+        if !backlog.is_empty() || port.engine.peek(*queue).is_some() {
+            self.take_entries(port, feed);
         }
     }
 
-    /// The source to report, if the completion is a success and that needs no look-up.
-    #[inline(always)]
-    fn plain_source(&self, port: &Port, completion: &Completion) -> Option<FiAddr> {
-        let needs_source = if self.sources.is_null() {
-            SOURCE_REQUIRED
-        } else {
-            SOURCE_WANTED
-        };
-        if completion.error.is_some() {
-            None
-        } else if completion.label & needs_source == 0 {
-            Some(FI_ADDR_NOTAVAIL)
-        } else {
-            port.peers.known_source(completion.peer?)
+    #[inline(never)]
+    fn take_entries(&mut self, port: &mut Port, feed: usize) {
+        loop {
+            let Feed { queue, backlog, .. } = &mut port.feeds[feed];
+            let queue = *queue;
+            if !backlog.is_empty() && !self.blocked {
+                self.take_backlog(backlog);
+            }
+            if self.sources.is_null() {
+                self.take_plain::<false>(port, queue);
+            } else {
+                self.take_plain::<true>(port, queue);
+            }
+            if self.count >= self.room || !port.set_aside_next(feed) {
+                return;
+            }
         }
+    }
+
+    /// Takes the engine's entries while they are successes whose source needs no look-up.
+    #[inline(always)]
+    fn take_plain<const WITH_SOURCES: bool>(&mut self, port: &mut Port, queue: Queue) {
+        let needs_source = if WITH_SOURCES {
+            SOURCE_WANTED
+        } else {
+            SOURCE_REQUIRED
+        };
+        let Self {
+            entries,
+            sources,
+            room,
+            mut count,
+            ..
+        } = *self;
+        while count < room
+            && let Some(completion) = port.engine.peek(queue)
+            && completion.error.is_none()
+        {
+            let source = match completion.label & needs_source {
+                0 => Some(FI_ADDR_NOTAVAIL),
+                _ => completion
+                    .peer
+                    .and_then(|peer| port.peers.known_source(peer)),
+            };
+            let Some(source) = source else { break };
+            port.engine.pop(queue);
+            entries.set(count, translate(&completion).into());
+            if WITH_SOURCES {
+                sources.set(count, source);
+            }
+            count += 1;
+        }
+        self.count = count;
     }
 }
 
@@ -148,10 +170,7 @@ impl Reader {
             output.take_feed(&mut port, *feed);
             return worked;
         }
-        let mut moved = Output { ..*output };
-        let worked = self.read_several(&mut moved);
-        *output = moved;
-        worked
+        self.read_several(output)
     }
 
     #[inline(never)]

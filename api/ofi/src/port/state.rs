@@ -117,8 +117,12 @@ impl Port {
     }
 
     /// Moves a feed's next completion to its backlog. Returns false if there is none, or no room.
-    fn set_aside_next(&mut self, feed: usize) -> bool {
+    #[inline(always)]
+    pub fn set_aside_next(&mut self, feed: usize) -> bool {
         let Feed { queue, backlog, .. } = &mut self.feeds[feed];
+        if self.engine.peek(*queue).is_none() {
+            return false;
+        }
         let next = backlog
             .reserve()
             .ok()
@@ -129,7 +133,7 @@ impl Port {
 
     /// Puts a completion in a feed's backlog, with its source and its error.
     #[inline(never)]
-    pub fn set_aside(&mut self, feed: usize, completion: Completion) {
+    fn set_aside(&mut self, feed: usize, completion: Completion) {
         let (mut entry, mut cause) =
             self.with_source(translate(&completion), completion.peer, completion.label);
         if let Some(error) = self.engine.explain(completion) {

@@ -3,8 +3,8 @@
 //! The `try_` calls are the short way, for a peer that was used before and an endpoint with nothing
 //! special about it. They give `None` where it takes [`Send::post`].
 
-use tagwire::Envelope;
-use tagwire::raw::{Flags, Post, Queue};
+use tagwire::raw::{Engine, Flags, Post, Queue};
+use tagwire::{Envelope, Peer};
 
 use super::call::{Call, Message, Mode, kind_of};
 use crate::abi::*;
@@ -133,7 +133,7 @@ impl Send {
                 engine.flush(peer, unheard)?;
             }
             if let (Mode::Inject, Some(piece)) = (call.mode, bytes.piece())
-                && piece.inject(engine, peer, envelope)?
+                && inject_with_progress(piece, engine, peer, envelope)?
             {
                 engine.count(post.counter);
                 return Ok(None);
@@ -141,6 +141,21 @@ impl Send {
             bytes.send(engine, peer, envelope, post)
         })
     }
+}
+
+/// Returns whether it was sent. A copy would wait for the application's next call, which may be
+/// long in coming, so this first takes any credit that has arrived.
+fn inject_with_progress(
+    piece: Piece,
+    engine: &mut Engine,
+    to: Peer,
+    envelope: Envelope,
+) -> Result<bool> {
+    if piece.inject(engine, to, envelope)? {
+        return Ok(true);
+    }
+    engine.progress();
+    piece.inject(engine, to, envelope)
 }
 
 /// `fi_sendmsg` and `fi_tsendmsg`.
