@@ -28,16 +28,12 @@ static inline int prepare(struct awaited *awaited, const void *buffer, size_t co
     return describe_bytes(&awaited->transfer, buffer, count, type, for_send);
 }
 
-/* Waits for the transfer, unless `error` says that it never started. */
-static inline int finish(struct awaited *awaited, int error)
+static inline int await(struct awaited *awaited)
 {
-    if (OPAL_LIKELY(!error)) {
-        if (!atomic_load_explicit(&awaited->has_ended, memory_order_acquire))
-            tagwire_pml_wait(&awaited->has_ended);
-        error = awaited->error;
-    }
+    if (!atomic_load_explicit(&awaited->has_ended, memory_order_acquire))
+        tagwire_pml_wait(&awaited->has_ended);
     forget_bytes(&awaited->transfer);
-    return error;
+    return awaited->error;
 }
 
 /* Nobody is left to hear of a failure, but its cause has been printed. */
@@ -65,14 +61,12 @@ int send_buffered(struct route to, int tag, int rank, const struct transfer *ori
     else if (len)
         memcpy(start, original->start, len);
     *copy = (struct transfer) {.start = start, .len = len, .on_end = end_buffered};
-    int error = tagwire_pml_send(to, tag, rank, copy, false);
-    if (error) end_buffered(copy, (struct status) {0}, error);
-    return error;
+    tagwire_pml_send(to, tag, rank, copy, false);
+    return MPI_SUCCESS;
 }
 
-static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t count,
-                                                   ompi_datatype_t *type, int rank, int tag,
-                                                   send_mode_t mode, ompi_communicator_t *comm)
+GENERAL_CASE int send_and_wait(const void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                               int tag, send_mode_t mode, ompi_communicator_t *comm)
 {
     struct route to;
     int error = route_to(comm, rank, &to);
@@ -86,7 +80,8 @@ static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t co
         return error;
     }
     bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
-    error = finish(&send, tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous));
+    tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous);
+    error = await(&send);
     /* As under Open MPI's own PMLs, a rank that has sent to itself finds the receive complete. */
     if (rank == comm->c_my_rank) tagwire_pml_progress();
     return error;
@@ -108,7 +103,8 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
     int error = route_from(comm, rank, &from);
     if (!error) error = prepare(&receive, buffer, count, type, false, status);
     if (error) return error;
-    return finish(&receive, tagwire_pml_receive_awaited(from, tag, &receive.transfer));
+    tagwire_pml_receive_awaited(from, tag, &receive.transfer);
+    return await(&receive);
 }
 
 int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
@@ -117,5 +113,6 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
     struct awaited receive;
     int error = prepare(&receive, buffer, count, type, false, status);
     if (error) return error;
-    return finish(&receive, receive_message(message, &receive.transfer));
+    receive_message(message, &receive.transfer);
+    return await(&receive);
 }

@@ -16,6 +16,11 @@
 /* `number_of` relies on how these releases number the communicators of a session. */
 #define HAS_SESSIONS (OMPI_MAJOR_VERSION >= 5 && OMPI_RELEASE_VERSION >= 7)
 
+/* A call's usual case and its general one often share a body. The compiler trims the first by what
+ * its guard has shown, and the second stays apart, so that the first has no registers to save. */
+#define SHARED_BODY static inline __attribute__((always_inline))
+#define GENERAL_CASE static __attribute__((noinline))
+
 typedef mca_pml_base_send_mode_t send_mode_t;
 
 /* component.c */
@@ -80,11 +85,15 @@ opal_convertor_t *new_convertor(void *buffer, size_t count, ompi_datatype_t *, b
 void free_convertor(opal_convertor_t *);
 void rewind_convertor(opal_convertor_t *);
 
+static inline bool has_no_gaps(const ompi_datatype_t *type)
+{
+    return type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS;
+}
+
 static inline bool is_contiguous(const ompi_datatype_t *type, size_t count)
 {
-    uint16_t flags = type->super.flags;
-    if (OPAL_LIKELY(flags & OPAL_DATATYPE_FLAG_NO_GAPS)) return true;
-    return (count == 1 && (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS)) || count * type->super.size == 0;
+    bool has_gaps_only_between = type->super.flags & OPAL_DATATYPE_FLAG_CONTIGUOUS;
+    return has_no_gaps(type) || (count == 1 && has_gaps_only_between) || count * type->super.size == 0;
 }
 
 /* Tells a transfer where its bytes are. `forget_bytes` follows, even if this fails. */
@@ -110,7 +119,7 @@ static inline int send_short(const void *buffer, size_t count, ompi_datatype_t *
 {
     size_t len = count * type->super.size;
     if (OPAL_UNLIKELY(len > TAGWIRE_SHORT_LEN || mode == MCA_PML_BASE_SEND_SYNCHRONOUS ||
-                      !is_contiguous(type, count) || !has_route(comm, rank)))
+                      !has_no_gaps(type) || !has_route(comm, rank)))
         return TAGWIRE_NOT_YET;
     return tagwire_pml_send_short(known_route(comm, rank)->route, tag, comm->c_my_rank,
                                   (const char *) buffer + type->super.true_lb, len);
@@ -159,6 +168,6 @@ int pml_iprobe(int, int, ompi_communicator_t *, int *, ompi_status_public_t *);
 int pml_probe(int, int, ompi_communicator_t *, ompi_status_public_t *);
 int pml_improbe(int, int, ompi_communicator_t *, int *, ompi_message_t **, ompi_status_public_t *);
 int pml_mprobe(int, int, ompi_communicator_t *, ompi_message_t **, ompi_status_public_t *);
-int receive_message(ompi_message_t **, struct transfer *);
+void receive_message(ompi_message_t **, struct transfer *);
 
 #pragma GCC visibility pop

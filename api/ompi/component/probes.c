@@ -62,13 +62,11 @@ int pml_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **ha
 }
 
 /* Starts the receive of a claimed message, and frees its handle. */
-int receive_message(ompi_message_t **handle, struct transfer *transfer)
+void receive_message(ompi_message_t **handle, struct transfer *transfer)
 {
     ompi_message_t *message = *handle;
-    int error = tagwire_pml_receive_claimed((uint64_t) message->req_ptr, transfer);
-    if (error) return error;
+    tagwire_pml_receive_claimed((uint64_t) message->req_ptr, transfer);
     OBJ_RELEASE(message->comm);
     ompi_message_return(message);
     *handle = MPI_MESSAGE_NULL;
-    return MPI_SUCCESS;
 }

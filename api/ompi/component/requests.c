@@ -36,23 +36,41 @@ static inline int32_t add_holders(struct request *request, int32_t change)
     return request->holders += change;
 }
 
-static inline void recycle(struct request *request)
+static inline void add_to_pool(struct request *request)
+{
+    request->next_free = free_requests;
+    free_requests = request;
+}
+
+static void recycle(struct request *request)
 {
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     forget_bytes(&request->transfer);
     OMPI_REQUEST_FINI(&request->super);
     OPAL_THREAD_LOCK(&pool_lock);
-    request->next_free = free_requests;
-    free_requests = request;
+    add_to_pool(request);
     OPAL_THREAD_UNLOCK(&pool_lock);
     OBJ_RELEASE(comm);
+}
+
+GENERAL_CASE int let_go(struct request *request)
+{
+    if (add_holders(request, -1) == 0) recycle(request);
+    return OMPI_SUCCESS;
 }
 
 static int free_request(ompi_request_t **handle)
 {
     struct request *request = (struct request *) *handle;
+    opal_object_t *comm = (opal_object_t *) request->super.req_mpi_object.comm;
     *handle = MPI_REQUEST_NULL;
-    if (add_holders(request, -1) == 0) recycle(request);
+    if (OPAL_UNLIKELY(opal_using_threads() || request->holders > 1 || request->transfer.convertor ||
+                      request->super.req_f_to_c_index != MPI_UNDEFINED ||
+                      comm->obj_reference_count == 1))
+        return let_go(request);
+    comm->obj_reference_count--;
+    request->super.req_state = OMPI_REQUEST_INVALID;
+    add_to_pool(request);
     return OMPI_SUCCESS;
 }
 
@@ -64,17 +82,31 @@ static int cancel_request(ompi_request_t *handle, int unused)
     return OMPI_SUCCESS;
 }
 
-/* A callback of Open MPI's may free the request or start it again before this returns. */
-static void end_request(struct transfer *transfer, struct status status, int outcome)
+SHARED_BODY void complete(struct request *request, struct status status, int outcome)
 {
-    struct request *request = request_of(transfer);
     fill_status(&request->super.req_status, status, outcome);
     request->super.req_status.MPI_ERROR = error_of(outcome);
     ompi_request_complete(&request->super, true);
-    if (OPAL_UNLIKELY(add_holders(request, -1) == 0)) recycle(request);
 }
 
-static __attribute__((noinline)) void grow_pool(void)
+/* A callback of Open MPI's, or another thread, may free the request or start it again meanwhile. */
+GENERAL_CASE void complete_and_let_go(struct request *request, struct status status, int outcome)
+{
+    complete(request, status, outcome);
+    let_go(request);
+}
+
+static void end_request(struct transfer *transfer, struct status status, int outcome)
+{
+    struct request *request = request_of(transfer);
+    if (OPAL_UNLIKELY(outcome != TAGWIRE_DONE || opal_using_threads() || request->holders == 1 ||
+                      request->super.req_complete_cb))
+        return complete_and_let_go(request, status, outcome);
+    request->holders--;
+    complete(request, status, TAGWIRE_DONE);
+}
+
+GENERAL_CASE void grow_pool(void)
 {
     struct block *block = malloc(sizeof *block);
     if (!block) return;
@@ -88,8 +120,7 @@ static __attribute__((noinline)) void grow_pool(void)
         request->super.req_free = free_request;
         request->super.req_cancel = cancel_request;
         request->transfer.on_end = end_request;
-        request->next_free = free_requests;
-        free_requests = request;
+        add_to_pool(request);
     }
 }
 
@@ -111,9 +142,8 @@ int close_requests(void)
 }
 
 /* A persistent request begins inactive, and any other as if its transfer had started. */
-static inline __attribute__((always_inline)) struct request *
-new_request(const void *buffer, size_t count, ompi_datatype_t *type, ompi_communicator_t *comm,
-            bool is_send, bool is_persistent)
+SHARED_BODY struct request *new_request(const void *buffer, size_t count, ompi_datatype_t *type,
+                                        ompi_communicator_t *comm, bool is_send, bool is_persistent)
 {
     OPAL_THREAD_LOCK(&pool_lock);
     if (OPAL_UNLIKELY(!free_requests)) grow_pool();
@@ -138,31 +168,21 @@ new_request(const void *buffer, size_t count, ompi_datatype_t *type, ompi_commun
     return NULL;
 }
 
-/* Gives the program the request, unless `error` says that its transfer never started. */
-static inline int hand_over(struct request *request, int error, ompi_request_t **handle)
-{
-    if (OPAL_UNLIKELY(error))
-        recycle(request);
-    else
-        *handle = &request->super;
-    return error;
-}
-
-static int start_send(struct request *request)
+static void start_send(struct request *request)
 {
     struct transfer *transfer = &request->transfer;
-    int rank = request->super.req_mpi_object.comm->c_my_rank;
-    if (request->mode != MCA_PML_BASE_SEND_BUFFERED)
-        return tagwire_pml_send(request->route, request->tag, rank, transfer,
-                                request->mode == MCA_PML_BASE_SEND_SYNCHRONOUS);
-    int error = send_buffered(request->route, request->tag, rank, transfer);
-    if (!error) end_request(transfer, (struct status) {transfer->len, rank, request->tag}, 0);
-    return error;
+    int rank = request->super.req_mpi_object.comm->c_my_rank, tag = request->tag;
+    if (request->mode == MCA_PML_BASE_SEND_BUFFERED)
+        end_request(transfer, (struct status) {transfer->len, rank, tag},
+                    send_buffered(request->route, tag, rank, transfer));
+    else
+        tagwire_pml_send(request->route, tag, rank, transfer,
+                         request->mode == MCA_PML_BASE_SEND_SYNCHRONOUS);
 }
 
-static int new_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-                    send_mode_t mode, ompi_communicator_t *comm, bool is_persistent,
-                    ompi_request_t **handle)
+SHARED_BODY int new_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                         send_mode_t mode, ompi_communicator_t *comm, bool is_persistent,
+                         ompi_request_t **handle)
 {
     struct route to;
     int error = route_to(comm, rank, &to);
@@ -172,7 +192,16 @@ static int new_send(const void *buffer, size_t count, ompi_datatype_t *type, int
     request->route = to;
     request->tag = tag;
     request->mode = mode;
-    return hand_over(request, is_persistent ? MPI_SUCCESS : start_send(request), handle);
+    *handle = &request->super;
+    if (!is_persistent) start_send(request);
+    return MPI_SUCCESS;
+}
+
+GENERAL_CASE int send_by_request(const void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                                 int tag, send_mode_t mode, ompi_communicator_t *comm,
+                                 ompi_request_t **handle)
+{
+    return new_send(buffer, count, type, rank, tag, mode, comm, false, handle);
 }
 
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
@@ -180,7 +209,7 @@ int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank,
 {
     int outcome = send_short(buffer, count, type, rank, tag, mode, comm);
     if (OPAL_UNLIKELY(outcome == TAGWIRE_NOT_YET))
-        return new_send(buffer, count, type, rank, tag, mode, comm, false, handle);
+        return send_by_request(buffer, count, type, rank, tag, mode, comm, handle);
     /* Sends that have ended share Open MPI's request that is always complete. */
     *handle = &ompi_request_empty;
     return outcome;
@@ -192,15 +221,31 @@ int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int 
     return new_send(buffer, count, type, rank, tag, mode, comm, true, handle);
 }
 
-int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-              ompi_communicator_t *comm, ompi_request_t **handle)
+SHARED_BODY int start_receive(void *buffer, size_t count, ompi_datatype_t *type, struct route from,
+                              int tag, ompi_communicator_t *comm, ompi_request_t **handle)
+{
+    struct request *request = new_request(buffer, count, type, comm, false, false);
+    if (!request) return MPI_ERR_NO_MEM;
+    *handle = &request->super;
+    tagwire_pml_receive(from, tag, &request->transfer);
+    return MPI_SUCCESS;
+}
+
+GENERAL_CASE int receive_anyhow(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                                ompi_communicator_t *comm, ompi_request_t **handle)
 {
     struct route from;
     int error = route_from(comm, rank, &from);
-    if (OPAL_UNLIKELY(error)) return error;
-    struct request *request = new_request(buffer, count, type, comm, false, false);
-    if (OPAL_UNLIKELY(!request)) return MPI_ERR_NO_MEM;
-    return hand_over(request, tagwire_pml_receive(from, tag, &request->transfer), handle);
+    return error ? error : start_receive(buffer, count, type, from, tag, comm, handle);
+}
+
+int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+              ompi_communicator_t *comm, ompi_request_t **handle)
+{
+    if (OPAL_UNLIKELY(rank == MPI_ANY_SOURCE || !has_route(comm, rank) || !has_no_gaps(type) ||
+                      opal_using_threads() || !free_requests))
+        return receive_anyhow(buffer, count, type, rank, tag, comm, handle);
+    return start_receive(buffer, count, type, known_route(comm, rank)->route, tag, comm, handle);
 }
 
 int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
@@ -213,7 +258,8 @@ int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, 
     if (!request) return MPI_ERR_NO_MEM;
     request->route = from;
     request->tag = tag;
-    return hand_over(request, MPI_SUCCESS, handle);
+    *handle = &request->super;
+    return MPI_SUCCESS;
 }
 
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
@@ -222,13 +268,13 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
     struct request *request = new_request(buffer, count, type, (*message)->comm, false, false);
     if (!request) return MPI_ERR_NO_MEM;
     bool is_own = (*message)->peer == (*message)->comm->c_my_rank;
-    int error = receive_message(message, &request->transfer);
+    receive_message(message, &request->transfer);
     /* As under Open MPI's own PMLs, a rank's message to itself is received within the call. */
-    while (!error && is_own && !REQUEST_COMPLETE(&request->super) && tagwire_pml_progress()) {}
-    return hand_over(request, error, handle);
+    while (is_own && !REQUEST_COMPLETE(&request->super) && tagwire_pml_progress()) {}
+    *handle = &request->super;
+    return MPI_SUCCESS;
 }
 
-/* MPI_Startall drops what this returns, so a request that cannot start ends with the error. */
 int pml_start(size_t count, ompi_request_t **handles)
 {
     for (size_t i = 0; i < count; i++) {
@@ -240,9 +286,10 @@ int pml_start(size_t count, ompi_request_t **handles)
         request->super.req_complete = REQUEST_PENDING;
         request->super.req_status.MPI_ERROR = MPI_SUCCESS;
         add_holders(request, 1);
-        int error = request->is_send ? start_send(request)
-                                     : tagwire_pml_receive(request->route, request->tag, transfer);
-        if (error) end_request(transfer, (struct status) {0, MPI_ANY_SOURCE, MPI_ANY_TAG}, error);
+        if (request->is_send)
+            start_send(request);
+        else
+            tagwire_pml_receive(request->route, request->tag, transfer);
     }
     return OMPI_SUCCESS;
 }

@@ -41,10 +41,10 @@ int tagwire_pml_add_peer(uint64_t process, const uint8_t *address, size_t len, u
 int tagwire_pml_fail(const char *cause);
 
 int tagwire_pml_send_short(struct route to, int tag, int rank, const void *start, size_t len);
-int tagwire_pml_send(struct route to, int tag, int rank, struct transfer *, bool synchronous);
-int tagwire_pml_receive(struct route from, int tag, struct transfer *);
-int tagwire_pml_receive_awaited(struct route from, int tag, struct transfer *);
-int tagwire_pml_receive_claimed(uint64_t claim, struct transfer *);
+void tagwire_pml_send(struct route to, int tag, int rank, struct transfer *, bool synchronous);
+void tagwire_pml_receive(struct route from, int tag, struct transfer *);
+void tagwire_pml_receive_awaited(struct route from, int tag, struct transfer *);
+void tagwire_pml_receive_claimed(uint64_t claim, struct transfer *);
 int tagwire_pml_probe(struct route from, int tag, struct status *, uint64_t *claim);
 void tagwire_pml_cancel(struct transfer *);
 

@@ -60,7 +60,8 @@ impl Status {
     };
 }
 
-/// One send or receive. It stays in place from its start until `on_end` is called, once.
+/// One send or receive. It stays in place from its start until `on_end` is called, once. That may
+/// be within the call that starts it, and is how a failure to start is reported too.
 #[repr(C)]
 pub struct RawTransfer {
     /// Where the bytes are, unless there is a convertor.

@@ -21,7 +21,6 @@ pub struct Pml {
     /// By Open MPI's name for the process.
     peers: HashMap<u64, Peer>,
     pub last_stream: u32,
-    pub polls: u32,
 }
 
 /// What the context of a completion points to, kept in its label.
@@ -99,6 +98,14 @@ pub fn host() -> &'static Hosted<Pml> {
     unsafe { &*HOST.load(Relaxed) }
 }
 
+/// Runs the usual case of a call, if the lock can be had without a call. `None` means that nothing
+/// has changed, so the call starts again in its general form.
+#[inline(always)]
+pub fn quickly<R>(action: impl FnOnce(&mut Pml) -> Option<R>) -> Option<R> {
+    // SAFETY: only the calls from C use this, before they lock, and none comes under the lock.
+    unsafe { host().if_uncontended(action) }
+}
+
 fn open() -> Result<Address> {
     let mut engine = Options::new().open_engine()?;
     engine.set_policy(Policy::REDIAL | Policy::QUIET_CLOSE);
@@ -109,7 +116,6 @@ fn open() -> Result<Address> {
         engine,
         peers: HashMap::new(),
         last_stream: 0,
-        polls: 0,
     };
     HOST.store(
         Arc::into_raw(try_arc(Hosted::new(pml))?).cast_mut(),

@@ -2,7 +2,10 @@
 
 use std::ffi::c_int;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Acquire};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32,
+    Ordering::{Acquire, Relaxed},
+};
 
 use tagwire::raw::host::{Guard, Idleness};
 use tagwire::raw::{Completion, OpKind};
@@ -14,11 +17,22 @@ use crate::stream::Stream;
 use crate::transfer::{Ended, Staged, Staging, Transfer};
 use crate::{courier, failure};
 
-/// How often a wait lets Open MPI's other components run: windows and nonblocking collectives.
-const POLLS_PER_OPAL_PROGRESS: u32 = 32;
-const POLLS_PER_COURIER_REVIEW: u32 = 64;
-
+/// How often a blocking call runs Open MPI's other components: windows and nonblocking collectives.
+static OPAL_PROGRESS: Every<32> = Every(AtomicU32::new(0));
+static COURIER_REVIEW: Every<64> = Every(AtomicU32::new(0));
 static IDLENESS: LazyLock<Idleness> = LazyLock::new(Idleness::default);
+
+struct Every<const TURNS: u32>(AtomicU32);
+
+impl<const TURNS: u32> Every<TURNS> {
+    #[inline(always)]
+    fn is_due(&self) -> bool {
+        // Threads that race here only lose a count.
+        let turns = self.0.load(Relaxed).wrapping_add(1);
+        self.0.store(turns, Relaxed);
+        turns.is_multiple_of(TURNS)
+    }
+}
 
 /// Returns 1 if there was anything to do.
 #[unsafe(no_mangle)]
@@ -28,8 +42,6 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
     };
     let mut pml = host.lock();
     let mut worked = pml.progress();
-    pml.polls = pml.polls.wrapping_add(1);
-    let is_review_due = courier::is_on_duty() && pml.polls.is_multiple_of(POLLS_PER_COURIER_REVIEW);
     let queue = pml.queue;
     while let Some(completion) = pml.engine.pop(queue) {
         worked = true;
@@ -48,7 +60,7 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
         pml = host.lock();
     }
     drop(pml);
-    if is_review_due {
+    if courier::is_on_duty() && COURIER_REVIEW.is_due() {
         courier::review();
     }
     IDLENESS.note(worked);
@@ -60,14 +72,19 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
 /// It never sleeps, since nothing would wake it when another component has work.
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_wait(has_ended: &AtomicBool) {
-    loop {
-        for _ in 0..POLLS_PER_OPAL_PROGRESS {
-            tagwire_pml_progress();
-            if has_ended.load(Acquire) {
-                return;
-            }
-        }
+    while !has_ended.load(Acquire) {
+        take_turn(true);
+    }
+}
+
+/// One turn of a blocking call. Now and then it polls every component, whether it `must_poll` or
+/// not, since calls that never wait would else starve them.
+#[inline(always)]
+pub fn take_turn(must_poll: bool) {
+    if OPAL_PROGRESS.is_due() {
         abi::opal_progress();
+    } else if must_poll {
+        tagwire_pml_progress();
     }
 }
 

@@ -7,13 +7,29 @@ use tagwire::raw::{ClaimId, Engine, OpId, Post, Span};
 
 use crate::abi::{DONE, NOT_YET, Outcome, Route, Status};
 use crate::envelope::{self, Announced};
-use crate::pml::host;
+use crate::pml::{host, label, quickly};
 use crate::stream::Stream;
 use crate::transfer::{Ended, Staging, Transfer};
 use crate::{failure, progress};
 
 #[unsafe(no_mangle)]
-extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
+extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) {
+    let posted = quickly(|pml| {
+        let (bytes, filter) = (transfer.contiguous()?, envelope::filter(from, tag));
+        let post = pml.post(label::PLAIN, transfer.context());
+        // SAFETY: the transfer stays until the completion is read.
+        let operation = unsafe { pml.engine.recv_express(from.source(), filter, bytes, post) }?;
+        transfer.set_operation(operation);
+        Some(())
+    });
+    if posted.is_none() {
+        receive_anyhow(from, tag, transfer);
+    }
+}
+
+/// It takes the same registers as its caller, which so has none to save.
+#[inline(never)]
+extern "C" fn receive_anyhow(from: Route, tag: c_int, transfer: Transfer) {
     receive(transfer, |engine, bytes, post| {
         // SAFETY: the transfer and its staging stay until the completion is read.
         unsafe {
@@ -28,7 +44,7 @@ extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) -
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn tagwire_pml_receive_claimed(claim: u64, transfer: Transfer) -> Outcome {
+extern "C" fn tagwire_pml_receive_claimed(claim: u64, transfer: Transfer) {
     receive(transfer, |engine, bytes, post| {
         // SAFETY: as above.
         unsafe { engine.recv_claimed(ClaimId(claim), bytes.into(), post) }
@@ -36,25 +52,19 @@ extern "C" fn tagwire_pml_receive_claimed(claim: u64, transfer: Transfer) -> Out
 }
 
 #[inline(always)]
-fn receive(
-    transfer: Transfer,
-    post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>,
-) -> Outcome {
+fn receive(transfer: Transfer, post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>) {
     let Some(bytes) = transfer.contiguous() else {
         return receive_staged(transfer, post);
     };
     let post = |engine: &mut Engine, how| post(engine, bytes, how).map(Some);
     let started = host().lock().start(transfer, None, post);
-    failure::outcome(started)
+    transfer.end_unless_started(started);
 }
 
 /// The sender may not stream, so the staging has room for the whole message.
 #[inline(never)]
-fn receive_staged(
-    transfer: Transfer,
-    post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>,
-) -> Outcome {
-    failure::outcome(Staging::new(transfer.len()).and_then(|mut staging| {
+fn receive_staged(transfer: Transfer, post: impl FnOnce(&mut Engine, Span, Post) -> Result<OpId>) {
+    transfer.end_unless_started(Staging::new(transfer.len()).and_then(|mut staging| {
         let bytes = staging.span().take(transfer.len());
         let post = |engine: &mut Engine, how| post(engine, bytes, how).map(Some);
         host().lock().start(transfer, Some(staging), post)
@@ -63,13 +73,24 @@ fn receive_staged(
 
 /// A receive that the caller will wait for. It ends within the call if its message is here.
 #[unsafe(no_mangle)]
-extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
+extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Transfer) {
     let (Some(source), Some(bytes)) = (from.source(), transfer.contiguous()) else {
         return tagwire_pml_receive(from, tag, transfer);
     };
-    let filter = envelope::filter(from, tag);
+    /// About a microsecond, which is a round trip between distant cores.
+    const LOOKS: u32 = 1024;
+
+    // An answer that is there needs no record, so it gets time to come. The poll is first, so that
+    // a lively pair starves no one.
+    let is_silent = quickly(|pml| Some(pml.engine.is_silent(source, 1))) == Some(true);
+    progress::take_turn(is_silent);
+    let (mut pml, filter) = (host().lock(), envelope::filter(from, tag));
+    if is_silent {
+        pml.engine.is_silent(source, LOOKS);
+    }
     // SAFETY: the program's buffer.
-    let found = unsafe { host().lock().engine.recv_at_once(source, filter, bytes) };
+    let found = unsafe { pml.engine.recv_at_once(source, filter, bytes) };
+    drop(pml);
     let Some(message) = found else {
         return tagwire_pml_receive(from, tag, transfer);
     };
@@ -94,7 +115,6 @@ extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Tra
             ended.into_iter().for_each(Ended::report);
         }
     }
-    DONE
 }
 
 /// Looks for a message, and claims it if `claim` is given. It makes no progress.

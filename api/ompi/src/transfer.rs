@@ -8,7 +8,7 @@ use tagwire::{ErrorKind, Result};
 use crate::abi::{self, Outcome, RawTransfer, Status};
 use crate::failure;
 
-/// The C half's description of a transfer, which is ours until it has ended or failed to start.
+/// The C half's description of a transfer, which is ours until it has ended.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Transfer(NonNull<RawTransfer>);
@@ -85,6 +85,14 @@ impl Transfer {
     pub fn end(self, status: Status, outcome: Outcome) {
         // SAFETY: each transfer's last completion is read once.
         unsafe { (self.raw().on_end)(self.0.as_ptr(), status, outcome) }
+    }
+
+    /// Ends it if it has failed to start. The caller does not hold the engine's lock.
+    #[inline(always)]
+    pub fn end_unless_started(self, started: Result<()>) {
+        if let Err(error) = started {
+            self.end(Status::EMPTY, failure::code(&error));
+        }
     }
 }
 
