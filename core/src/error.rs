@@ -158,6 +158,7 @@ impl Error {
 }
 
 /// Makes an [`Error`] from the name of an [`ErrorKind`] and a format string.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

@@ -18,20 +18,27 @@ mod envelope;
 mod error;
 #[cfg(test)]
 mod golden;
+#[doc(hidden)]
 pub mod handshake;
 #[doc(hidden)]
 pub mod hash;
+#[doc(hidden)]
 pub mod header_queue;
 #[doc(hidden)]
 pub mod link;
 mod matching;
+#[doc(hidden)]
 pub mod memory;
+#[doc(hidden)]
 pub mod mmio;
+#[doc(hidden)]
 pub mod pio;
 mod platform;
 mod region;
+#[doc(hidden)]
 pub mod rings;
 pub mod settings;
+#[doc(hidden)]
 pub mod slab;
 mod wire;
 

@@ -2,6 +2,10 @@
 //!
 //! Whatever only illumos can answer goes through [`Calls`]. The rest builds and runs on Linux too,
 //! where the tests put a stand-in kernel behind that trait.
+//!
+//! Programs reach it through the `tagwire` crate.
+
+#![doc(hidden)]
 
 #[cfg(target_os = "illumos")]
 pub mod affinity;

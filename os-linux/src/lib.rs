@@ -1,5 +1,8 @@
 //! The Linux shim: mappings, descriptors, sockets and discovery.
+//!
+//! Programs reach it through the `tagwire` crate.
 
+#![doc(hidden)]
 #![cfg(target_os = "linux")]
 
 pub mod affinity;

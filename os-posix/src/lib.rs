@@ -1,4 +1,8 @@
 //! What the Linux and illumos shims share.
+//!
+//! Programs reach it through the `tagwire` crate.
+
+#![doc(hidden)]
 
 pub mod epoll;
 pub mod errno;

@@ -4,7 +4,6 @@ use super::{Answer, Greeting, REFUSE};
 use crate::{Address, Error, ErrorKind, Instant, Result};
 
 /// What a callee does after a greeting.
-#[doc(hidden)]
 pub enum Verdict {
     /// Send this back, and wait for the proof.
     Challenge(Greeting),
@@ -23,7 +22,6 @@ pub enum Verdict {
 /// | a request, or a proof that is too old | [`Verdict::Challenge`] | [`Verdict::Challenge`] |
 /// | a proof | an error | [`Verdict::Proved`] |
 /// | a reply | an error | an error |
-#[doc(hidden)]
 #[derive(Default)]
 pub struct Callee {
     has_challenged: bool,

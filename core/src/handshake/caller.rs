@@ -4,7 +4,6 @@ use super::{Greeting, Progress};
 use crate::{Address, Error, ErrorKind, Result};
 
 /// What a caller does after a reply.
-#[doc(hidden)]
 pub enum Step {
     /// Send this proof.
     Prove(Greeting),
@@ -20,7 +19,6 @@ pub enum Step {
 /// | a signed acceptance | [`Step::Accepted`] |
 /// | a refusal | an error that gives its reason; of kind `Unreachable` if another endpoint answers |
 /// | anything else | an error of kind `Protocol` |
-#[doc(hidden)]
 pub struct Caller {
     remote: Address,
     request: Greeting,

@@ -16,7 +16,6 @@ const LONGEST_PAUSE: u64 = 10;
 const LONGEST_OUTAGE_PAUSE: u64 = 7;
 
 /// What to do about a route that has failed.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
     /// Give it up.
@@ -30,7 +29,6 @@ pub enum Retry {
 }
 
 /// What a reply means for the race.
-#[doc(hidden)]
 pub enum Heard {
     /// This route is chosen. Send the proof.
     Prove(Greeting),
@@ -67,7 +65,6 @@ struct Attempt<R> {
 /// | running | [`fail`](Self::fail) with a retry left | waiting |
 /// | running | [`fail`](Self::fail) without one | given up |
 /// | running | [`suspend`](Self::suspend) | waiting |
-#[doc(hidden)]
 pub struct Race<R> {
     caller: Caller,
     attempts: Vec<Attempt<R>>,

@@ -6,6 +6,7 @@
 
 mod context;
 #[cfg(feature = "model")]
+#[doc(hidden)]
 pub mod model;
 pub mod packet;
 mod settings;

@@ -8,6 +8,7 @@ pub mod ibhosts;
 mod kernel;
 pub mod layout;
 #[cfg(any(feature = "model", test))]
+#[doc(hidden)]
 pub mod model;
 
 use alloc::sync::Arc;

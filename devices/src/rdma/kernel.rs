@@ -49,7 +49,7 @@ pub trait Switchboard {
     fn next_signal(&mut self) -> Option<Signal>;
 }
 
-/// What a caller shows in order to get a queue pair. It keeps strangers from using ours up; the
+/// What a caller shows in order to get a queue pair. It keeps outsiders from using ours up; the
 /// greetings that follow keep out whoever recorded it.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

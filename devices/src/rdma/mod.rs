@@ -211,18 +211,20 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
             };
             // Counted in rounds, since time in which we did not look is no fault of the card's.
             let unanswered = self.tuning.probe.saturating_mul(entry.channel.age());
-            match (&mut entry.state, &failure) {
+            let proof_is_overdue = match &mut entry.state {
+                State::Accepting(_, silence) => {
+                    silence.count(now, self.tuning.probe) > self.tuning.silence
+                }
+                _ => false,
+            };
+            match (&entry.state, &failure) {
                 (_, Some(error)) => self.fail(link, error.clone(), sink),
                 _ if unanswered > self.tuning.silence => {
                     let (name, setting) = (self.name, SILENCE_TIMEOUT.name);
                     let error = error!(PeerLost, "the {name} link completed nothing for {setting}");
                     self.fail(link, error, sink);
                 }
-                (State::Accepting(_, silence), _) => {
-                    if silence.count(now, self.tuning.probe) > self.tuning.silence {
-                        self.release(link);
-                    }
-                }
+                _ if proof_is_overdue => self.release(link),
                 (State::Connecting(_) | State::Open, _) if entry.connected => {
                     entry.channel.probe(&mut self.card);
                 }

@@ -24,7 +24,7 @@ const SEND_HEADERS: usize = 64;
 /// The kernel counts waiting calls in 16 bits, and rounds their limit up to a power of two.
 const MAX_BACKLOG: u32 = 0x7fff;
 /// How long to wait for the peer's kernel to confirm a disconnection.
-const PATIENCE: Duration = Duration::from_millis(100);
+const FREE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The [`Kernel`] and [`Switchboard`](tagwire_devices::rdma::Switchboard) of one endpoint.
 pub struct Daplt<C: Calls> {
@@ -129,9 +129,9 @@ impl<C: Calls> Daplt<C> {
     }
 
     /// The kernel frees a pair only once its connection is over, which takes an answer from the
-    /// peer's kernel or a long wait for one. Returns whether that came within `patience`.
-    fn free_pair(&self, key: u64, patience: Duration) -> bool {
-        let (deadline, mut pause) = (Instant::now() + patience, Duration::from_micros(20));
+    /// peer's kernel or a long wait for one. Returns whether that came within `timeout`.
+    fn free_pair(&self, key: u64, timeout: Duration) -> bool {
+        let (deadline, mut pause) = (Instant::now() + timeout, Duration::from_micros(20));
         while self.file.try_control(&mut abi::FreePair(key)).is_err() {
             // This changes nothing if it was asked for before.
             _ = self.file.try_control(&mut abi::Disconnect(key));
@@ -139,14 +139,14 @@ impl<C: Calls> Daplt<C> {
                 return false;
             }
             std::thread::sleep(pause);
-            pause = (2 * pause).min(patience / 8);
+            pause = (2 * pause).min(timeout / 8);
         }
         true
     }
 
     /// Returns whether the pair is gone. If not, it goes later.
     fn retire_pair(&mut self, key: u64) -> bool {
-        let is_gone = self.free_pair(key, PATIENCE);
+        let is_gone = self.free_pair(key, FREE_TIMEOUT);
         if !is_gone {
             // Without memory, it goes when the descriptor is closed.
             _ = try_push(&mut self.lingering, key);

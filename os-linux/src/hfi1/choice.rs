@@ -10,13 +10,13 @@ use super::Unit;
 
 /// Where a process stands among the units.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct Placement {
     numa_node: Option<u32>,
     /// Differs between processes that start together, and between one process's endpoints.
     turn: u32,
 }
 
-impl Seat {
+impl Placement {
     pub(super) fn current() -> Self {
         static OPENED: AtomicU32 = AtomicU32::new(0);
         let (mut cpu, mut node) = (0u32, 0u32);
@@ -30,7 +30,11 @@ impl Seat {
 }
 
 /// The usable units that are `wanted`, best first. There is at least one.
-pub(super) fn candidates(present: &[Unit], wanted: &Units, seat: Seat) -> Result<Vec<Unit>> {
+pub(super) fn candidates(
+    present: &[Unit],
+    wanted: &Units,
+    placement: Placement,
+) -> Result<Vec<Unit>> {
     if present.is_empty() {
         return Err(error!(
             Unsupported,
@@ -53,12 +57,12 @@ pub(super) fn candidates(present: &[Unit], wanted: &Units, seat: Seat) -> Result
         usable.sort_by_key(|unit| unit.subnet);
         return Ok(usable);
     }
-    let is_far = |unit: &Unit| unit.numa_node != seat.numa_node;
+    let is_far = |unit: &Unit| unit.numa_node != placement.numa_node;
     usable.sort_by_key(is_far);
     for group in usable.chunk_by_mut(|a, b| is_far(a) == is_far(b)) {
         // Preferring the least used makes a round robin with no counter to share. The turn
         // separates processes that look at the same moment.
-        group.rotate_left(seat.turn as usize % group.len());
+        group.rotate_left(placement.turn as usize % group.len());
         group.sort_by_key(|unit| Reverse(unit.free_contexts));
     }
     Ok(usable)
@@ -95,7 +99,7 @@ mod tests {
 
     fn order(units: &[Unit], wanted: Units, node: u32, turn: u32) -> Result<Vec<u32>, String> {
         let numa_node = Some(node);
-        let found = candidates(units, &wanted, Seat { numa_node, turn });
+        let found = candidates(units, &wanted, Placement { numa_node, turn });
         let found = found.map_err(|error| error.to_string())?;
         Ok(found.iter().map(|unit| unit.number).collect())
     }

@@ -23,7 +23,7 @@ use tagwire_core::{ErrorKind, Platform, Result};
 use tagwire_devices::hfi1::{Hfi1, MAX_RAILS, Options, Units};
 use tagwire_os_posix::readiness::{Interest, Readiness};
 
-use self::choice::Seat;
+use self::choice::Placement;
 use crate::Epoll;
 
 /// The cards of this machine.
@@ -50,7 +50,7 @@ pub fn open_on(
 pub fn open_rails(machine: Arc<dyn Machine>, settings: &Settings) -> Result<Hfi1> {
     let options = Options::read(settings)?;
     let present = discovery::units(&*machine);
-    let candidates = choice::candidates(&present, &options.units, Seat::current())?;
+    let candidates = choice::candidates(&present, &options.units, Placement::current())?;
     let wanted = if options.units == Units::Any {
         1
     } else {

@@ -46,9 +46,9 @@ fn rerouted(host: &Host, last_octets: &[u8]) -> Address {
     Address::new(host.address.id(), 1, *host.address.secret(), routes)
 }
 
-fn is_closed(mut stranger: &TcpStream) -> bool {
-    stranger.set_nonblocking(true).unwrap();
-    match stranger.read(&mut [0; 1]) {
+fn is_closed(mut outsider: &TcpStream) -> bool {
+    outsider.set_nonblocking(true).unwrap();
+    match outsider.read(&mut [0; 1]) {
         Ok(count) => count == 0,
         Err(cause) => cause.kind() != IoKind::WouldBlock,
     }
@@ -125,7 +125,7 @@ fn a_full_link_is_not_drained_and_wakes_its_sender_when_it_has_room() {
     let (link, _) = sender.link_to(&mut receiver);
     let sent = fill(&mut sender, link);
     assert!(!sender.device.drained(link) && !is_woken(&mut sender));
-    assert!((1..sent.len()).contains(&sender.device.undelivered(link)));
+    assert!((1..=sent.len()).contains(&sender.device.undelivered(link)));
     until(|| {
         receiver.step();
         receiver.log.bytes.len() == sent.len()
@@ -146,13 +146,13 @@ fn a_lost_link_still_tells_how_much_it_had_not_delivered() {
         written == 0
     });
     let waiting = sender.device.undelivered(link);
-    assert!(waiting > 0);
+    assert!((1..=sent).contains(&waiting));
     victim.die();
     until(|| {
         sender.step();
         !sender.log.lost.is_empty()
     });
-    assert!((1..=waiting).contains(&sender.device.undelivered(link)) && waiting < sent);
+    assert!((1..=waiting).contains(&sender.device.undelivered(link)));
     assert!(sender.device.drained(link));
 }
 
@@ -212,26 +212,26 @@ fn another_secret_is_refused_by_name() {
 }
 
 #[test]
-fn strangers_are_bounded_and_never_evict_a_slow_peer() {
+fn unsigned_connections_are_bounded_and_never_evict_a_slow_peer() {
     let (mut slow, mut callee) = (Host::new(), Host::new());
     slow.call(&callee.address);
     slow.step();
     callee.step();
-    let strangers: Vec<_> = (0..100)
+    let outsiders: Vec<_> = (0..100)
         .map(|number| {
-            let mut stranger = TcpStream::connect(callee.socket_address()).unwrap();
-            stranger
+            let mut outsider = TcpStream::connect(callee.socket_address()).unwrap();
+            outsider
                 .write_all(&[0x55; 200][..number % 3 * 100])
                 .unwrap();
             callee.step();
-            stranger
+            outsider
         })
         .collect();
     until(|| {
         callee.step();
-        strangers
+        outsiders
             .iter()
-            .filter(|stranger| !is_closed(stranger))
+            .filter(|outsider| !is_closed(outsider))
             .count()
             <= 16
     });

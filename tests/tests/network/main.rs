@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod checkpoints;
 mod cluster;
 mod delivery;
 mod outages;
@@ -10,6 +11,7 @@ mod rank;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use checkpoints::*;
 use cluster::{Host, wire};
 use delivery::*;
 use outages::*;
@@ -288,101 +290,6 @@ fn a_server_restarted_on_the_same_port(device: &str) {
     client.run("renumber; send 8");
     server.run("recv 8; wait");
     client.run("wait");
-}
-
-fn a_checkpoint_pause_and_continue(device: &str) {
-    let hosts = Host::wired();
-    hosts[1].drop_input("numgen random mod 100 lt 5");
-    let mut ranks = Rank::pair(&hosts, device, &[]);
-    for _ in 0..3 {
-        together(&mut ranks, "both 32; wait 8");
-        ranks[0].run("pause");
-        let before = hosts.each_ref().map(|host| host.received("eth0"));
-        together(&mut ranks, "both 16");
-        sleep(Duration::from_millis(200));
-        for (host, before) in hosts.iter().zip(before) {
-            assert!(host.received("eth0") < before + 60_000, "data was not held");
-        }
-        together(&mut ranks, "resume; wait");
-    }
-}
-
-fn a_checkpoint_restart_of_one_side_on_rails(device: &str) {
-    let hosts = two_rails();
-    let mut ranks = Rank::pair(&hosts, device, &["RAILS=auto"]);
-    for side in [0, 1, 1] {
-        together(&mut ranks, "both 32; wait 8");
-        ranks[side].run("pause; restart; resume");
-        promptly(|| together(&mut ranks, "both 8; wait"));
-    }
-}
-
-fn a_checkpoint_restart_whose_old_address_is_silent(device: &str) {
-    let hosts = Host::wired();
-    let mut ranks = Rank::pair(&hosts, device, &[]);
-    // Crossed calls are decided by id, so each side takes a turn.
-    for side in 0..2 {
-        together(&mut ranks, "both 16; wait 4");
-        let card = ranks[side].run("card");
-        let (_, rest) = card.split_once(&format!("/{device}:")).unwrap();
-        let (port, _) = rest.split_once('/').unwrap();
-        ranks[side].run("pause; shed; compute");
-        // The hang-up is heard, but no call after it.
-        let calls = match device {
-            "tcp" => format!("tcp dport {port} tcp flags syn"),
-            _ => format!("udp dport {port}"),
-        };
-        hosts[side].drop_input(&calls);
-        sleep(Duration::from_millis(400));
-        ranks[side].run("restart; resume");
-        promptly(|| together(&mut ranks, "both 8; wait"));
-        hosts[side].heal();
-    }
-}
-
-fn a_checkpoint_restart_at_new_addresses(device: &str) {
-    let hosts = Host::wired();
-    let mut ranks = Rank::pair(&hosts, device, &[]);
-    restart_both(&mut ranks, || {
-        hosts[0].run("ip link delete eth0");
-        wire(&hosts, ["eth5"; 2], "10.9.0.?/24");
-    });
-    assert!(ranks[0].run("card").contains("ip:10.9.0.1"));
-}
-
-fn checkpoints_on_one_host(device: &str) {
-    let [host, _] = Host::pair();
-    let mut ranks = Rank::pair_on([&host; 2], device, &[]);
-    restart_both(&mut ranks, || {});
-    for orders in ["pause; both 8; resume", "pause; both 8; restart; resume"] {
-        for side in 0..2 {
-            together(&mut ranks, "both 16; wait 4");
-            ranks[side].run(orders);
-            ranks[1 - side].run("both 8");
-            promptly(|| together(&mut ranks, "wait"));
-        }
-    }
-}
-
-/// `meanwhile` runs while neither has a device.
-fn restart_both(ranks: &mut [Rank; 2], meanwhile: impl FnOnce()) {
-    // Posted receives, unexpected messages and held sends are all there during the restart.
-    ranks[0].run("recv 24; send 16");
-    ranks[1].run("send 16; wait 1");
-    together(ranks, "pause");
-    for rank in &mut *ranks {
-        assert_ne!(rank.holdings(), [""; 0]);
-        rank.run("send 8; shed; compute");
-        assert_eq!(rank.holdings(), [""; 0]);
-    }
-    meanwhile();
-    together(ranks, "restart");
-    let [a, b] = ranks;
-    a.meet(b);
-    b.meet(a);
-    a.start("resume; wait");
-    b.run("resume; recv 24; wait");
-    a.finish();
 }
 
 fn a_cut_rail(device: &str) {

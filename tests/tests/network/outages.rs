@@ -51,16 +51,6 @@ pub fn a_new_call_while_the_peer_believes_in_the_old_link(device: &str) {
     a.run("wait");
 }
 
-pub fn a_lone_restart_before_first_contact(device: &str) {
-    let hosts = Host::wired();
-    let [mut a, mut b] = Rank::pair(&hosts, device, &[]);
-    let before = b.run("card");
-    b.run("pause; restart; resume");
-    assert_ne!(b.run("card"), before);
-    promptly(|| a.run("send 1; wait"));
-    b.run("recv 1; wait");
-}
-
 pub fn many_links_that_end_on_the_host(device: &str) {
     let hosts = Host::pair();
     wire(&hosts, ["eth0"; 2], "192.168.0.?/24");

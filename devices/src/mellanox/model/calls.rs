@@ -81,7 +81,7 @@ impl Card {
         self.transmit(self.calls.caller, message(REJECT, 0, request), &[]);
     }
 
-    pub(super) fn hang_up(&mut self, number: u32) {
+    pub(super) fn disconnect(&mut self, number: u32) {
         if let Some(pair) = self.pairs.get(&number).filter(|pair| pair.peer_pair != 0) {
             self.transmit(
                 pair.peer_card,

@@ -220,7 +220,7 @@ impl<C: Chassis> Switchboard for Model<C> {
     }
 
     fn hang_up(&mut self, pair: u32) {
-        self.chassis.with(|card| card.hang_up(pair));
+        self.chassis.with(|card| card.disconnect(pair));
     }
 
     fn next_signal(&mut self) -> Option<Signal> {

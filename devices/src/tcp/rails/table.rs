@@ -193,9 +193,9 @@ impl<I: Inbox<Rail>> Sink for Reports<'_, I> {
 
     #[allow(unsafe_code)]
     fn fill(&mut self, peer: Peer, fill: &mut dyn FnMut(&mut [MaybeUninit<u8>]) -> usize) -> bool {
-        // SAFETY: the span is the free part of the deframer's buffer. Only our own inner device gets
-        // it, and that stores nothing but bytes from a socket.
         let fill = &mut |span: Span| {
+            // SAFETY: the span is the free part of the deframer's buffer. Only our own inner device
+            // gets it, and that stores nothing but bytes from a socket.
             fill(unsafe { core::slice::from_raw_parts_mut(span.start.cast(), span.len) })
         };
         let Connection { rail, deframer, .. } = &mut self.table.connections[peer.index()];
