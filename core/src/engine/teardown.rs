@@ -16,6 +16,14 @@ impl State {
         })
     }
 
+    /// Whether giving the peer up now is a loss to report.
+    pub fn could_lose_sends_to(&mut self, peer: Peer, devices: &mut dyn DeviceList) -> bool {
+        self.peers.get(peer).is_some_and(|connection| {
+            let device = connection.link.open_path().map(|it| devices.at(it.device));
+            connection.tx.could_lose_sends(device)
+        })
+    }
+
     /// Ends a connection at once, by our own choice. Unless that `is_agreed` with the peer, its
     /// operations fail, and their buffers are free.
     pub fn disconnect(
@@ -51,7 +59,7 @@ impl State {
         let was_unused = connection.link.was_announcing() && tx.is_idle() && rx.posted().is_empty();
         // A peer that closes has chosen not to read on, and a close of ours has its own report.
         let has_lost =
-            why != ErrorKind::Closed && !tx.has_delivered(path.map(|it| devices.at(it.device)));
+            why != ErrorKind::Closed && tx.could_lose_sends(path.map(|it| devices.at(it.device)));
         if let (ErrorKind::Exhausted | ErrorKind::OutOfMemory, Some(path)) = (why, path) {
             tx.say_goodbye(why, devices.at(path.device));
         }

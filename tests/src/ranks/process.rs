@@ -204,7 +204,11 @@ impl Process {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                 self.fail(format_args!("did not end, after {words:?}"))
             }
-            _ => (self.child.wait().unwrap(), words),
+            _ => {
+                let lines = words.split_inclusive('\n');
+                let words = lines.filter(|line| !is_loss_report(line)).collect();
+                (self.child.wait().unwrap(), words)
+            }
         }
     }
 
@@ -212,6 +216,7 @@ impl Process {
     fn hear_line(&mut self) -> String {
         let mut line = String::new();
         match self.lines.read_line(&mut line) {
+            Ok(_) if is_loss_report(&line) => self.hear_line(),
             // A panic's message starts with an empty line.
             Ok(2..) => line.trim_end().into(),
             Ok(_) => self.fail("ended"),
@@ -240,6 +245,12 @@ impl Drop for Process {
             }
         }
     }
+}
+
+/// Whether the library is telling of sends to a peer that died. Whether any were still on their
+/// way is a matter of timing, and the role hears of the death through its own operations.
+fn is_loss_report(line: &str) -> bool {
+    line.starts_with("tagwire: sends to Address(")
 }
 
 /// In a role: what [`Launch::with`] gave it.

@@ -74,7 +74,9 @@ fn a_peer_that_never_answered(device: &str) {
     let survivor = || {
         let mut rank = Rank::join();
         let victim = rank.peers[1];
-        let request = rank.isend(victim, 1, vec![0u8; 8]).unwrap();
+        // A plain short send would be complete once it has followed the request on shm.
+        let send = tagwire::Op::send(victim, 1, vec![0u8; 8]).delivered();
+        let request = rank.start(send).unwrap();
         assert!(!rank.test_for(&request, Duration::from_millis(50)));
         println!("waiting");
         let error = rank.wait(request).unwrap_err().error;

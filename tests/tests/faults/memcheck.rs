@@ -8,6 +8,7 @@ const LEN: usize = 8 << 20;
 
 #[test]
 #[ignore = "needs valgrind"]
+#[expect(clippy::uninit_vec, reason = "it stands for a C program's malloc")]
 fn a_long_receive_is_initialised() {
     let sender = || {
         let (mut rank, peer) = Rank::pair();
@@ -18,11 +19,8 @@ fn a_long_receive_is_initialised() {
         let (mut rank, peer) = Rank::pair();
         for _ in 0..3 {
             let mut buffer = Vec::<u8>::with_capacity(LEN);
-            #[expect(clippy::uninit_vec, reason = "it stands for a C program's malloc")]
             // SAFETY: a byte is never read before the receive has stored it.
-            unsafe {
-                buffer.set_len(LEN)
-            };
+            unsafe { buffer.set_len(LEN) };
             rank.recv(peer, 1, &mut buffer[..]).unwrap();
             check(&buffer, 1);
         }

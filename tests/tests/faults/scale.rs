@@ -77,6 +77,9 @@ fn spokes() {
             assert_eq!(endpoints[at].wait(request).unwrap().1, [number]);
         }
     }
+    // SAFETY: asking touches no operation.
+    let has_delivered = |it: &mut Endpoint| unsafe { it.raw() }.has_delivered();
+    progress_all(&mut endpoints, |all| all.iter_mut().all(has_delivered));
     println!("done");
     progress_all(&mut endpoints, |_| has_line());
     endpoints.into_iter().for_each(Endpoint::abort);

@@ -60,7 +60,13 @@ fn an_idle_rank_uses_under_one_percent(device: &str) {
         Launch::on(device).job([idler, serving, serving, computing, silent]);
     idler.expect("connected");
     dead.kill();
-    idler.finish();
+    // Its abort gives up the sends that the computing rank has not taken, and may say so.
+    let (status, words) = idler.end();
+    let is_report = |line: &str| line.starts_with("tagwire: ") && line.contains("was aborted");
+    assert!(
+        status.success() && words.lines().all(is_report),
+        "{status}: {words}"
+    );
 }
 
 const LAPS: u32 = 200;

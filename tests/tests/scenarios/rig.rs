@@ -189,6 +189,7 @@ impl Drop for Rank {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
-        self.complaints.iter().for_each(|line| eprintln!("{line}"));
+        let unread = self.answers.iter().chain(&self.complaints);
+        unread.for_each(|line| eprintln!("{line}"));
     }
 }

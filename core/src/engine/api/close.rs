@@ -4,12 +4,12 @@ use core::time::Duration;
 
 use super::engine::Engine;
 use crate::config::{CLOSE_TIMEOUT, LONGEST_CLOSE};
-use crate::device::{Device, DeviceList};
+use crate::device::Device;
 use crate::engine::connection::Connection;
 use crate::engine::outgoing::Stage;
 use crate::engine::poller::Idle;
 use crate::engine::post::OpId;
-use crate::{ErrorKind, Instant, Peer, Result, error};
+use crate::{ErrorKind, Instant, Result, error};
 
 /// Devices do not wake us when a link has drained, so a close looks at this share of the time that
 /// it has waited, within these bounds.
@@ -97,13 +97,9 @@ impl<F: Device> Engine<F> {
 
     /// Whether all that was reported complete is safe with its peer, or that peer is gone.
     pub fn has_delivered(&mut self) -> bool {
-        self.undelivered_peers().next().is_none()
-    }
-
-    fn undelivered_peers(&mut self) -> impl Iterator<Item = Peer> {
-        let (state, devices): (_, &mut dyn DeviceList) = (&mut self.state, &mut self.devices);
-        let (peers, is_ours) = (state.peers.all(), !state.local.platform.is_inherited());
-        peers.filter(move |peer| is_ours && !state.has_delivered_to(*peer, devices))
+        let (state, devices) = (&mut self.state, &mut self.devices);
+        state.local.platform.is_inherited()
+            || (state.peers.all()).all(|peer| state.has_delivered_to(peer, devices))
     }
 
     /// Closes at once. Every pending operation fails, and can still be read from its queue. If that
@@ -112,7 +108,11 @@ impl<F: Device> Engine<F> {
         if self.platform().is_inherited() {
             return;
         }
-        let count = self.undelivered_peers().count();
+        let (state, devices) = (&mut self.state, &mut self.devices);
+        let peers = state.peers.all();
+        let count = peers
+            .filter(|peer| state.could_lose_sends_to(*peer, devices))
+            .count();
         if count > 0 {
             let (peers, setting) = (
                 if count == 1 { "peer" } else { "peers" },

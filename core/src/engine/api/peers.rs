@@ -125,7 +125,7 @@ impl<F: Device> Engine<F> {
     /// Ends the connection to a peer at once. Its operations fail, and their buffers are free.
     pub fn disconnect(&mut self, peer: Peer) {
         let error = Error::new(ErrorKind::Closed, "the connection was closed on this side");
-        if !self.state.has_delivered_to(peer, &mut self.devices) {
+        if self.state.could_lose_sends_to(peer, &mut self.devices) {
             self.state.report_loss(peer, &error);
         }
         self.state.disconnect(peer, error, false, &mut self.devices);

@@ -126,8 +126,9 @@ impl Tx {
     pub fn write(&mut self, device: &mut dyn Device, tables: &mut Tables) -> (bool, bool) {
         let (mut written, took_all) = self.outbox.write(device, self.route.path.link);
         let worked = written > 0;
-        self.unowed = match self.outbox.owed() {
-            0 => self.unowed.saturating_add(written),
+        self.unowed = self.unowed.saturating_add(written);
+        self.since_answer = match self.outbox.owed() {
+            0 => self.since_answer.saturating_add(written),
             owed => written.saturating_sub(owed),
         };
         while let Some(index) = self.outbox.retire(&mut written) {

@@ -47,8 +47,10 @@ pub(in crate::engine) struct Tx {
     pub(super) is_due: bool,
     /// The peer understands revision 1 of the frames.
     pub(super) is_revised: bool,
-    /// How many of the last bytes that the device took may be lost without breaking a promise.
+    /// How many of the last bytes that the device took may be lost without losing a completed send.
     pub(super) unowed: usize,
+    /// How many bytes the device has taken since our last answer to an operation of the peer's.
+    pub(super) since_answer: usize,
     pub(super) credit: SendCredit,
     pub(super) route: Route,
 
@@ -78,6 +80,7 @@ impl Tx {
             is_due: false,
             is_revised: false,
             unowed: usize::MAX,
+            since_answer: usize::MAX,
             credit: SendCredit::NEW,
             route: Route {
                 path: Path { device: 0, link: 0 },
@@ -362,13 +365,23 @@ impl Tx {
 
     /// Whether that holds for what has been turned into frames.
     pub fn has_drained(&mut self, device: Option<&mut dyn Device>) -> bool {
-        if let Some(device) = device.filter(|_| self.unowed != usize::MAX) {
-            if device.undelivered(self.route.path.link) > self.unowed {
+        let spare = self.unowed.min(self.since_answer);
+        if let Some(device) = device.filter(|_| spare != usize::MAX) {
+            if device.undelivered(self.route.path.link) > spare {
                 return false;
             }
-            self.unowed = usize::MAX;
+            (self.unowed, self.since_answer) = (usize::MAX, usize::MAX);
         }
         self.outbox.owed() == 0 && !self.has_lost
+    }
+
+    /// Whether ending the link now could lose what was reported complete here. A lost answer is not
+    /// that: it fails the peer's operation, whose caller hears so.
+    pub fn could_lose_sends(&self, device: Option<&mut dyn Device>) -> bool {
+        let device = device.filter(|_| self.unowed != usize::MAX);
+        self.owed > 0
+            || self.has_lost
+            || device.is_some_and(|it| it.undelivered(self.route.path.link) > self.unowed)
     }
 
     /// Lets the peer tell why the link ends, if that has room between two frames.
@@ -393,7 +406,7 @@ impl Tx {
                 next = records.slab().next(index);
             }
         }
-        self.unowed = usize::MAX;
+        (self.unowed, self.since_answer) = (usize::MAX, usize::MAX);
     }
 
     /// Fails every operation, once the link is disconnected.
