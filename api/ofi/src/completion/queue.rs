@@ -143,15 +143,10 @@ fn poll_into<E: EntryFormat>(
     into: Buffer,
     sources: Array<FiAddr>,
     room: usize,
-) -> isize {
-    counted(
-        #[inline(always)]
-        move || {
-            let (read, worked) = read_into::<E>(queue, into, sources, room);
-            queue.idleness.note(worked || read.is_ok());
-            read
-        },
-    )
+) -> Result<usize> {
+    let (read, worked) = read_into::<E>(queue, into, sources, room);
+    queue.idleness.note(worked || read.is_ok());
+    read
 }
 
 const fn calls<E: EntryFormat>() -> CqOps<CompletionQueue> {
@@ -172,7 +167,10 @@ extern "C" fn read<E: EntryFormat>(
     into: Buffer,
     room: usize,
 ) -> isize {
-    poll_into::<E>(&this, into, Array::NULL, room)
+    counted(
+        #[inline(always)]
+        move || poll_into::<E>(&this, into, Array::NULL, room),
+    )
 }
 
 extern "C" fn readfrom<E: EntryFormat>(
@@ -181,7 +179,10 @@ extern "C" fn readfrom<E: EntryFormat>(
     room: usize,
     sources: Array<FiAddr>,
 ) -> isize {
-    poll_into::<E>(&this, into, sources, room)
+    counted(
+        #[inline(always)]
+        move || poll_into::<E>(&this, into, sources, room),
+    )
 }
 
 extern "C" fn sread<E: EntryFormat>(

@@ -65,68 +65,87 @@ impl<E: EntryFormat> Output<E> {
         self.room = self.count;
     }
 
+    /// Usually there is nothing, or the answer to one peek, or only plain entries.
     #[inline(always)]
     fn take_feed(&mut self, port: &mut Port, feed: usize) {
-        let Feed { queue, backlog, .. } = &port.feeds[feed];
-        if !backlog.is_empty() || port.engine.peek(*queue).is_some() {
-            self.take_entries(port, feed);
+        let Feed { queue, backlog, .. } = &mut port.feeds[feed];
+        let queue = *queue;
+        if !backlog.is_empty() && !self.blocked {
+            self.take_backlog(backlog);
         }
-    }
-
-    #[inline(never)]
-    fn take_entries(&mut self, port: &mut Port, feed: usize) {
-        loop {
-            let Feed { queue, backlog, .. } = &mut port.feeds[feed];
-            let queue = *queue;
-            if !backlog.is_empty() && !self.blocked {
-                self.take_backlog(backlog);
-            }
-            if self.sources.is_null() {
-                self.take_plain::<false>(port, queue);
-            } else {
-                self.take_plain::<true>(port, queue);
-            }
-            if self.count >= self.room || !port.set_aside_next(feed) {
-                return;
+        if self.count < self.room && port.engine.peek(queue).is_some() {
+            self.take_plain(port, queue);
+            if self.count < self.room && port.engine.peek(queue).is_some() {
+                *self = self.take_unusual(port, feed);
             }
         }
     }
 
-    /// Takes the engine's entries while they are successes whose source needs no look-up.
+    /// Goes on from an entry that is an error, or whose source needs a look-up.
+    #[cold]
+    fn take_unusual(mut self, port: &mut Port, feed: usize) -> Self {
+        while self.count < self.room && port.set_aside_next(feed) {
+            self.take_backlog(&mut port.feeds[feed].backlog);
+            self.take_plain(port, port.feeds[feed].queue);
+        }
+        self
+    }
+
     #[inline(always)]
-    fn take_plain<const WITH_SOURCES: bool>(&mut self, port: &mut Port, queue: Queue) {
-        let needs_source = if WITH_SOURCES {
-            SOURCE_WANTED
-        } else {
-            SOURCE_REQUIRED
-        };
-        let Self {
-            entries,
-            sources,
-            room,
-            mut count,
-            ..
-        } = *self;
-        while count < room
-            && let Some(completion) = port.engine.peek(queue)
-            && completion.error.is_none()
-        {
-            let source = match completion.label & needs_source {
-                0 => Some(FI_ADDR_NOTAVAIL),
-                _ => completion
-                    .peer
-                    .and_then(|peer| port.peers.known_source(peer)),
-            };
-            let Some(source) = source else { break };
-            port.engine.pop(queue);
-            entries.set(count, translate(&completion).into());
-            if WITH_SOURCES {
-                sources.set(count, source);
+    fn take_plain(&mut self, port: &mut Port, queue: Queue) {
+        let (entries, room) = (self.entries.skip(self.count), self.room - self.count);
+        self.count += match self.sources.skip(self.count) {
+            sources if sources.is_null() => {
+                take_plain::<E, false>(port, queue, entries, sources, room)
             }
-            count += 1;
-        }
-        self.count = count;
+            sources => take_plain::<E, true>(port, queue, entries, sources, room),
+        };
     }
+}
+
+impl<E> Clone for Output<E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<E> Copy for Output<E> {}
+
+/// Takes up to `room` entries from the engine while they are successes whose source needs no
+/// look-up, and returns how many.
+#[inline(never)]
+fn take_plain<E: EntryFormat, const WITH_SOURCES: bool>(
+    port: &mut Port,
+    queue: Queue,
+    entries: Array<E>,
+    sources: Array<FiAddr>,
+    room: usize,
+) -> usize {
+    let needs_source = if WITH_SOURCES {
+        SOURCE_WANTED
+    } else {
+        SOURCE_REQUIRED
+    };
+    let mut count = 0;
+    while count < room
+        && let Some(completion) = port.engine.peek(queue)
+        && completion.error.is_none()
+    {
+        let source = match completion.label & needs_source {
+            0 => Some(FI_ADDR_NOTAVAIL),
+            _ => completion
+                .peer
+                .and_then(|peer| port.peers.known_source(peer)),
+        };
+        let Some(source) = source else { break };
+        port.engine.pop(queue);
+        entries.set(count, translate(&completion).into());
+        if WITH_SOURCES {
+            sources.set(count, source);
+        }
+        count += 1;
+    }
+    count
 }
 
 /// Where a completion queue's entries wait.
@@ -170,11 +189,13 @@ impl Reader {
             output.take_feed(&mut port, *feed);
             return worked;
         }
-        self.read_several(output)
+        let worked;
+        (*output, worked) = self.read_several(*output);
+        worked
     }
 
     #[inline(never)]
-    fn read_several<E: EntryFormat>(&mut self, output: &mut Output<E>) -> bool {
+    fn read_several<E: EntryFormat>(&mut self, mut output: Output<E>) -> (Output<E>, bool) {
         if self.has_leftover() {
             output.take_backlog(&mut self.leftover);
         }
@@ -188,7 +209,7 @@ impl Reader {
         if !self.feeds.is_empty() {
             self.feeds.rotate_left(1);
         }
-        worked
+        (output, worked)
     }
 
     pub fn pop_error(&mut self) -> Option<(Entry, Cause)> {

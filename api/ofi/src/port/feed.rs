@@ -23,7 +23,9 @@ pub struct Feed {
 #[derive(Default)]
 pub struct Backlog {
     len: usize,
-    successes: VecDeque<Entry>,
+    /// Those from `next` on are unread.
+    successes: Vec<Entry>,
+    next: usize,
     /// Each with the number of successes that ever came before it.
     errors: VecDeque<(usize, Entry, Cause)>,
     /// How many successes have been taken.
@@ -48,18 +50,26 @@ impl Backlog {
             .is_some_and(|error| error.0 == self.taken)
     }
 
-    /// Makes room for one [`push`](Self::push).
     #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.successes.len() < self.successes.capacity()
+            && self.errors.len() < self.errors.capacity()
+    }
+
+    /// Makes room for one [`push`](Self::push).
     pub fn reserve(&mut self) -> Result {
-        self.successes.try_reserve(1)?;
+        if self.successes.len() == self.successes.capacity() {
+            self.successes.drain(..std::mem::take(&mut self.next));
+            self.successes.try_reserve(self.successes.len() + 1)?;
+        }
         Ok(self.errors.try_reserve(1)?)
     }
 
     #[inline(always)]
     pub fn push(&mut self, entry: Entry, cause: Option<Cause>) {
-        let ahead = self.taken + self.successes.len();
+        let ahead = self.taken + self.successes.len() - self.next;
         match cause {
-            None => self.successes.push_back(entry),
+            None => self.successes.push(entry),
             Some(cause) => self.errors.push_back((ahead, entry, cause)),
         }
         self.len += 1;
@@ -71,7 +81,12 @@ impl Backlog {
         if self.starts_with_error() {
             return None;
         }
-        let entry = self.successes.pop_front()?;
+        let entry = *self.successes.get(self.next)?;
+        self.next += 1;
+        if self.next == self.successes.len() {
+            self.successes.clear();
+            self.next = 0;
+        }
         self.taken += 1;
         self.len -= 1;
         Some(entry)

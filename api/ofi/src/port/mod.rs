@@ -3,6 +3,6 @@
 mod cancel;
 pub mod entry;
 pub mod feed;
-mod peers;
+pub mod peers;
 pub mod set;
 pub mod state;

@@ -9,7 +9,9 @@ use crate::endpoint::posting::{Posting, engine_flags};
 use crate::endpoint::state::Endpoint;
 use crate::info::limits::RECEIVE_FLAGS;
 use crate::lent::{Lent, Piece};
-use crate::port::entry::Cause;
+use crate::port::entry::{Cause, Entry};
+use crate::port::feed::Feed;
+use crate::port::peers::PeerCache;
 use crate::port::state::Port;
 
 const INSPECTING: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
@@ -49,6 +51,15 @@ impl Receive {
         match self.from | posting.undirected {
             FI_ADDR_UNSPEC => Ok(None),
             address => port.peers.sender(&mut port.engine, address).map(Some),
+        }
+    }
+
+    /// The same, unless that takes a look-up.
+    #[inline(always)]
+    fn known_source(self, peers: &PeerCache, posting: &Posting) -> Option<Option<Peer>> {
+        match self.from | posting.undirected {
+            FI_ADDR_UNSPEC => Some(None),
+            address => peers.known(address).map(Some),
         }
     }
 
@@ -108,10 +119,7 @@ impl Receive {
                 if !side.is_plain || port.cancellable.is_in_use() {
                     return None;
                 }
-                let source = match self.from | posting.undirected {
-                    FI_ADDR_UNSPEC => None,
-                    address => Some(port.peers.known(address)?),
-                };
+                let source = self.known_source(&port.peers, posting)?;
                 let how =
                     side.reports
                         .message_post(self.label(posting), side.engine_defaults, context);
@@ -158,55 +166,92 @@ impl Receive {
         call.endpoint.with_port(|port, posting| {
             let feed = posting.receive.reports.feed.ok_or(Errno(FI_ENOCQ))?;
             port.prepare_to_append(feed)?;
-            let mut fields = CqTaggedEntry {
-                op_context: call.context.bits() as usize,
-                flags: self.kind(),
-                len: 0,
-                buf: 0,
-                data: 0,
-                tag: self.tag.map_or(0, |(tag, _)| tag),
-            };
-            let (mut peer, mut missing) = (None, None);
+            let (mut found, mut missing) = (None, None);
             if flags & FI_PEEK == 0 {
                 port.engine.discard(claim_in(call.context)?.read()?)?;
-            } else if let Some(status) = self.peek(port, posting, call.context, flags)? {
-                fields.len = status.len as usize;
-                fields.tag = status.tag.low();
-                if let Some(data) = status.data {
-                    fields.flags |= FI_REMOTE_CQ_DATA;
-                    fields.data = data;
-                }
-                peer = Some(status.source);
             } else {
-                missing = Some(Cause::NoMessage);
+                let source = self.source(port, posting)?;
+                found = self.peek(&mut port.engine, source, posting, call.context, flags)?;
+                missing = found.is_none().then_some(Cause::NoMessage);
             }
+            let (fields, peer) = (
+                self.answer(call.context, found),
+                found.map(|status| status.source),
+            );
             let (entry, cause) = port.with_source(fields, peer, posting.source_marks);
             port.feeds[feed].backlog.push(entry, cause.or(missing));
             Ok(())
         })
     }
 
+    /// The short way of [`inspect`](Self::inspect), for a peek whose source need not be named and
+    /// whose queue is empty.
+    #[inline(always)]
+    fn try_peek(self, endpoint: &Endpoint, context: Context, flags: u64) -> Option<Result> {
+        endpoint.enabled.get()?.if_uncontended(
+            #[inline(always)]
+            move |port, posting| {
+                let Feed { queue, backlog, .. } =
+                    port.feeds.get_mut(posting.receive.reports.feed?)?;
+                if posting.source_marks != 0
+                    || !backlog.has_room()
+                    || port.engine.peek(*queue).is_some()
+                {
+                    return None;
+                }
+                let source = self.known_source(&port.peers, posting)?;
+                let found = self.peek(&mut port.engine, source, posting, context, flags);
+                Some(found.map(
+                    #[inline(always)]
+                    |found| {
+                        let (fields, source) = (self.answer(context, found), FI_ADDR_NOTAVAIL);
+                        backlog.push(
+                            Entry { fields, source },
+                            found.is_none().then_some(Cause::NoMessage),
+                        );
+                    },
+                ))
+            },
+        )
+    }
+
+    /// The entry that says what a peek found.
+    #[inline(always)]
+    fn answer(self, context: Context, found: Option<Status>) -> CqTaggedEntry {
+        let data = found.and_then(|status| status.data);
+        let asked = self.tag.map_or(0, |(tag, _)| tag);
+        CqTaggedEntry {
+            op_context: context.bits() as usize,
+            flags: self.kind() | data.map_or(0, |_| FI_REMOTE_CQ_DATA),
+            len: found.map_or(0, |status| status.len as usize),
+            buf: 0,
+            data: data.unwrap_or(0),
+            tag: found.map_or(asked, |status| status.tag.low()),
+        }
+    }
+
     #[inline(always)]
     fn peek(
         self,
-        port: &mut Port,
+        engine: &mut Engine,
+        source: Option<Peer>,
         posting: &Posting,
         context: Context,
         flags: u64,
     ) -> Result<Option<Status>> {
-        let (source, filter) = (self.source(port, posting)?, self.filter(posting));
+        let filter = self.filter(posting);
         if flags == FI_PEEK {
-            return Ok(port.engine.probe(source, filter)?);
+            return Ok(engine.probe(source, filter)?);
         }
         let place = (flags & FI_DISCARD == 0)
             .then(|| claim_in(context))
             .transpose()?;
-        let Some((claim, status)) = port.engine.claim(source, filter)? else {
+        let Some((claim, status)) = engine.claim(source, filter)? else {
             return Ok(None);
         };
         match place {
             Some(place) => place.set(0, claim),
-            None => port.engine.discard(claim)?,
+            None => engine.discard(claim)?,
         }
         Ok(Some(status))
     }
@@ -222,8 +267,26 @@ fn claim_in(context: Context) -> Result<Array<ClaimId>> {
     Ok(place)
 }
 
-/// `fi_recvmsg` and `fi_trecvmsg`.
+/// The short way of [`message`], for the flags that probes use.
 #[inline(always)]
+pub fn try_message(endpoint: &Endpoint, message: Message, flags: u64) -> Option<Result> {
+    const CLAIMING: u64 = FI_PEEK | FI_CLAIM;
+    let receive = Receive {
+        from: message.address,
+        tag: message.tag,
+    };
+    match flags & !(FI_COMPLETION | FI_REMOTE_CQ_DATA) {
+        FI_PEEK => receive.try_peek(endpoint, message.context, FI_PEEK),
+        CLAIMING => receive.try_peek(endpoint, message.context, CLAIMING),
+        FI_CLAIM if message.count == 1 => {
+            let call = Call::with_flags(endpoint, message.context, flags);
+            Some(receive.post_claimed(call, Piece::from(message.pieces.read().ok()?).into()))
+        }
+        _ => None,
+    }
+}
+
+/// `fi_recvmsg` and `fi_trecvmsg`.
 pub fn message(call: Call<'_>, message: Message) -> Result {
     // Some programs pass the flag that says what they expect in the completion.
     only(

@@ -42,6 +42,8 @@ entry_points! {
     }
 
     fn recvmsg(this, message: Option<&MsgTagged>, flags: u64) {
+        receive::try_message(&this, (*message?).into(), flags)
+    } else {
         let message = *required(message)?;
         receive::message(Call::with_flags(&this, message.context, flags), message.into())
     }
