@@ -14,14 +14,17 @@ use crate::{failure, progress};
 
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) {
-    let posted = quickly(|pml| {
-        let (bytes, filter) = (transfer.contiguous()?, envelope::filter(from, tag));
-        let post = pml.post(label::PLAIN, transfer.context());
-        // SAFETY: the transfer stays until the completion is read.
-        let operation = unsafe { pml.engine.recv_express(from.source(), filter, bytes, post) }?;
-        transfer.set_operation(operation);
-        Some(())
-    });
+    let posted = quickly(
+        #[inline(always)]
+        |pml| {
+            let (bytes, filter) = (transfer.contiguous()?, envelope::filter(from, tag));
+            let post = pml.post(label::PLAIN, transfer.context());
+            // SAFETY: the transfer stays until the completion is read.
+            let operation = unsafe { pml.engine.recv_express(from.source(), filter, bytes, post) }?;
+            transfer.set_operation(operation);
+            Some(())
+        },
+    );
     if posted.is_none() {
         receive_anyhow(from, tag, transfer);
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use tagwire::raw::{Engine, Flags, Inject, Post, Span};
+use tagwire::raw::{Flags, Inject, Post, Span};
 use tagwire::{ErrorKind, Result};
 
 use crate::abi::{DONE, NOT_YET, Outcome, Route, SHORT_LEN, Status};
@@ -25,8 +25,12 @@ unsafe extern "C" fn tagwire_pml_send_short(
     let (heading, bytes) = (Heading { to, tag, rank }, unsafe {
         Span { start, len }.bytes()
     });
-    let send = |engine: &mut Engine| engine.send_express(to.destination(), heading.plain(), bytes);
-    match quickly(|pml| send(&mut pml.engine).then_some(())) {
+    let (peer, envelope) = (to.destination(), heading.plain());
+    let sent = quickly(
+        #[inline(always)]
+        |pml| pml.engine.send_express(peer, envelope, bytes).then_some(()),
+    );
+    match sent {
         Some(()) => DONE,
         // SAFETY: as above.
         None => unsafe { send_short_anyhow(to, tag, rank, start, len) },
