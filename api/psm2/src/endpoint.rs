@@ -83,7 +83,7 @@ impl Endpoint {
             key,
             timeouts: choices.timeouts,
         }));
-        let mut peers = Peers::new(endpoint, &engine, choices.inline_limit()?);
+        let mut peers = Peers::new(endpoint, &engine);
         for (way, limit) in [Way::Shm, Way::Network]
             .into_iter()
             .zip(choices.eager_limits)

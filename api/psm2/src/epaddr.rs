@@ -86,13 +86,10 @@ pub(crate) struct Peers {
     eager: [usize; 3],
     /// For each, the longest send that completes at once, by a copy if it cannot leave.
     buffered: [usize; 3],
-    /// For each, the longest send that is tried with no record at all.
-    inline: [usize; 3],
-    inline_setting: usize,
 }
 
 impl Peers {
-    pub fn new(endpoint: &'static Endpoint, engine: &Engine, inline_setting: usize) -> Self {
+    pub fn new(endpoint: &'static Endpoint, engine: &Engine) -> Self {
         let limit = |way| {
             let mut devices = engine.devices().filter(|name| Way::of(name) == way);
             let limit = devices.find_map(|name| engine.eager_limit(name));
@@ -106,8 +103,6 @@ impl Peers {
             eager,
             // In PSM2, a send to oneself ends without its receive, whatever its size.
             buffered: [usize::MAX, shm, network],
-            inline: eager.map(|limit| limit.min(inline_setting)),
-            inline_setting,
         }
     }
 
@@ -121,17 +116,11 @@ impl Peers {
         self.buffered[way as usize]
     }
 
-    #[inline(always)]
-    pub fn inline_limit(&self, way: Way) -> usize {
-        self.inline[way as usize]
-    }
-
     /// Those who choose a limit rely on sends below it completing without their receives.
     pub fn set_eager_limit(&mut self, engine: &mut Engine, way: Way, limit: usize) {
         let devices: Vec<_> = engine.devices().collect();
         self.eager[way as usize] = limit;
         self.buffered[way as usize] = limit;
-        self.inline[way as usize] = limit.min(self.inline_setting);
         for name in devices.into_iter().filter(|name| Way::of(name) == way) {
             engine.set_eager_limit(name, limit);
         }

@@ -6,6 +6,7 @@
 //! can more than double the time to compile a program that makes many.
 
 mod buffer;
+mod close;
 mod contexts;
 mod handlers;
 mod lent;
@@ -37,6 +38,7 @@ pub use scope::{Scope, Scoped};
 
 use crate::device::{Device, Devices};
 use crate::engine::{Completion, Engine, Flags, Idle, Inject, OpId, Post};
+use crate::memory::Span;
 use crate::slab::Slab;
 use crate::{
     Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
@@ -86,7 +88,16 @@ impl<F: Device> Endpoint<F> {
         envelope: impl Into<Envelope>,
         value: &T,
     ) -> Result<()> {
-        self.run(Op::send(peer, envelope, value)).map(drop)
+        let (envelope, bytes) = (envelope.into(), value.as_bytes());
+        if self.engine.send_express(peer, envelope, bytes) {
+            return Ok(());
+        }
+        self.send_bytes(peer, envelope, bytes)
+    }
+
+    #[inline(never)]
+    fn send_bytes(&mut self, peer: Peer, envelope: Envelope, bytes: &[u8]) -> Result<()> {
+        self.run(Op::send(peer, envelope, bytes)).map(drop)
     }
 
     /// Waits for a message from `source`, or from anyone if that is `None`. A shorter one fills
@@ -98,7 +109,23 @@ impl<F: Device> Endpoint<F> {
         filter: impl Into<Filter>,
         into: &mut T,
     ) -> Result<Status> {
-        let source = source.into();
+        let (source, filter, bytes) = (source.into(), filter.into(), into.as_mut_bytes());
+        self.share_time();
+        let (from, span) = (source.unwrap_or(Peer::ANY), Span::of_mut(bytes));
+        // SAFETY: the bytes are borrowed for writing, and the engine keeps nothing of them.
+        match unsafe { self.engine.recv_at_once(from, filter, span) } {
+            Some(status) => Ok(status),
+            None => self.await_message(source, filter, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn await_message(
+        &mut self,
+        source: Option<Peer>,
+        filter: Filter,
+        into: &mut [u8],
+    ) -> Result<Status> {
         if let Some(source) = source.filter(|source| self.engine.is_silent(*source, 1)) {
             self.linger(source);
         }
@@ -107,7 +134,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Gives an answer time to come, since one that is there is received with no record. The
     /// progress comes first, so that a lively pair starves no one.
-    #[inline(never)]
+    #[inline]
     fn linger(&mut self, source: Peer) {
         /// About a microsecond, which is a round trip between distant cores.
         const LOOKS: u32 = 1024;
@@ -251,23 +278,6 @@ impl<F: Device> Endpoint<F> {
             .map_or(Duration::ZERO, |until| until - self.engine.platform().now())
     }
 
-    /// Closes gracefully. Pending sends get `TAGWIRE_CLOSE_TIMEOUT` or 1 s per 100 peers, whichever
-    /// is more, and it is an error if that runs out on them. Sends that have ended are waited for
-    /// until their peers have them or are lost, unless that setting is given.
-    pub fn close(mut self) -> Result<()> {
-        self.engine.close(None)
-    }
-
-    /// Like [`close`](Self::close), and `timeout` limits both waits.
-    pub fn close_within(mut self, timeout: Duration) -> Result<()> {
-        self.engine.close(Some(timeout))
-    }
-
-    /// Closes at once. Peers' operations that depend on us fail.
-    pub fn abort(mut self) {
-        self.engine.abort();
-    }
-
     /// The engine underneath.
     ///
     /// # Safety
@@ -386,14 +396,6 @@ impl<F: Device> Endpoint<F> {
 #[inline(always)]
 fn is_busy<T>(outcome: &Result<T>) -> bool {
     matches!(outcome, Err(error) if error.kind() == ErrorKind::Busy)
-}
-
-impl<F: Device> Drop for Endpoint<F> {
-    fn drop(&mut self) {
-        if let Err(error) = self.engine.close(None) {
-            self.engine.platform().report(format_args!("{error}"));
-        }
-    }
 }
 
 /// Ends a batch, even if its body panics.

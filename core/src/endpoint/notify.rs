@@ -1,9 +1,9 @@
 //! How an executor hears that the requests which its tasks await have ended.
 
 use super::{Endpoint, Request};
-use crate::Result;
 use crate::device::Device;
 use crate::engine::{OpId, Queue};
+use crate::{ErrorKind, Result};
 
 #[doc(hidden)]
 impl<F: Device> Endpoint<F> {
@@ -16,7 +16,10 @@ impl<F: Device> Endpoint<F> {
         if self.ended == Queue::NONE {
             self.ended = self.engine.open_queue()?;
         }
-        Ok(self.engine.redirect(op, self.ended, op.0).then_some(op))
+        match self.engine.redirect(op, self.ended, op.0) {
+            true => Ok(Some(op)),
+            false => Err(ErrorKind::OutOfMemory.into()),
+        }
     }
 
     /// Whether [`next_ended`](Self::next_ended) has one to name.

@@ -295,9 +295,11 @@ impl<B> Plan<B> {
             match self.action {
                 Action::Send(peer, envelope) => engine.send(peer, envelope, buffers, post)?,
                 Action::Receive(source, filter) => {
-                    if let (Some(source), Some(span)) = (source, buffers.contiguous())
+                    if let Some(span) = buffers.contiguous()
                         && (post.queue, post.counter, trigger) == (Queue::KEEP, None, None)
-                        && let Some(status) = engine.recv_at_once(source, filter, span)
+                        && engine.could_recv_at_once(source)
+                        && let Some(status) =
+                            engine.recv_at_once(source.unwrap_or(Peer::ANY), filter, span)
                     {
                         return Ok(Started::Ended(status));
                     }

@@ -92,6 +92,12 @@ impl Arrivals {
         self.unmatched.is_empty()
     }
 
+    /// How many there are, claimed ones included.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.unmatched.len()
+    }
+
     pub fn count(&self) -> usize {
         self.unmatched.len() + self.claimed.len()
     }

@@ -71,7 +71,7 @@ impl Host {
     /// Opening must fail with these words, and leave nothing behind.
     #[track_caller]
     pub fn assert_refuses(&self, words: &str) {
-        let error = self.endpoint().err().expect("it opened").to_string();
+        let error = self.endpoint().expect_err("it opened").to_string();
         assert!(error.contains(words), "{error}");
         self.assert_holds_nothing();
     }

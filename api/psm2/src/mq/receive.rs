@@ -12,7 +12,7 @@ use super::{Report, Request, span_of, tag_of, words_of, words_of_short};
 use crate::Endpoint;
 use crate::abi::*;
 use crate::endpoint::Open;
-use crate::error::{Outcome, call, given, invalid};
+use crate::error::{Outcome, call, fast_path, given, invalid};
 
 /// Which messages a call is after.
 struct Wanted {
@@ -47,7 +47,7 @@ impl Wanted {
 
     #[inline(always)]
     fn filter(&self) -> Filter {
-        Filter::tagged(tag_of(self.tag)).ignoring(tag_of(self.selector.map(|word| !word)))
+        filter_of(self.tag, self.selector)
     }
 
     fn probe<S: Report>(&self, status: Out<S>) -> Outcome {
@@ -82,6 +82,11 @@ impl Wanted {
     }
 }
 
+#[inline(always)]
+fn filter_of(tag: TagWords, selector: TagWords) -> Filter {
+    Filter::tagged(tag_of(tag)).ignoring(tag_of(selector.map(|word| !word)))
+}
+
 impl Open {
     fn describe_message(&mut self, user: &RequestUser, message: tagwire::Status) -> Outcome<()> {
         let source = self.peers.address(&self.engine, message.source)?;
@@ -97,38 +102,59 @@ impl Open {
         Ok(())
     }
 
-    /// Begins `request`, which is the next one.
+    /// The usual receive: its message is at hand, or none is and nothing has to grow. Begins
+    /// `request`, which is the next one, unless it gives `None`.
     ///
     /// # Safety
     /// `buffer` stays writable until the request completes.
     #[inline(always)]
-    unsafe fn receive(
+    unsafe fn receive_express(
         &mut self,
         request: &'static Request,
-        source: Option<Peer>,
-        filter: Filter,
+        wanted: &Wanted,
         buffer: Span,
-    ) -> Outcome<()> {
-        if let Some(source) = source
-            // SAFETY: the caller's promise.
-            && let Some(message) = unsafe { self.engine.recv_at_once(source, filter, buffer) }
-        {
-            let user = &request.user;
-            user.tag.0.set(words_of(message.tag));
-            user.send_msglen.set(message.len as u32);
-            user.recv_msglen.set(message.len as u32);
-            (self.requests.tally).received(user.peer.get(), message.len as usize, false);
-            self.requests.begin(request, State::Receiving);
-            self.requests.list_as_done(request);
-            return Ok(());
-        }
-        let post = self.requests.post_for(request);
+    ) -> Option<()> {
+        let (source, filter) = (wanted.source, wanted.filter());
         // SAFETY: the caller's promise.
-        let op = unsafe { self.engine.recv(source, filter, buffer.into(), post) }?;
+        unsafe {
+            if self.engine.could_recv_at_once(source) && self.receive_at_once(request, source) {
+                return Some(());
+            }
+            let post = self.requests.post_for(request);
+            let op = self.engine.recv_express(source, filter, buffer, post)?;
+            request.ticket.set(op.0);
+        }
         self.requests.begin(request, State::Receiving);
-        request.ticket.set(op.0);
-        self.collect_after(Some(request));
-        Ok(())
+        Some(())
+    }
+
+    /// Completes the next request with a message that is at hand, if there is one for it.
+    ///
+    /// # Safety
+    /// The request describes a receive, whose buffer is writable.
+    #[inline(never)]
+    unsafe fn receive_at_once(&mut self, request: &'static Request, source: Option<Peer>) -> bool {
+        let (user, engine) = (&request.user, &mut self.engine);
+        let filter = filter_of(user.tag.0.get(), user.tagsel.0.get());
+        let buffer = Span {
+            start: user.buf.get(),
+            len: user.buf_len.get() as usize,
+        };
+        let waiting = engine.waiting_count();
+        let source = source.unwrap_or(Peer::from_index(u32::MAX));
+        // SAFETY: the caller's promise.
+        let Some(message) = (unsafe { engine.recv_at_once(source, filter, buffer) }) else {
+            return false;
+        };
+        let was_waiting = engine.waiting_count() < waiting;
+        self.requests.begin(request, State::Receiving);
+        let (stored, message) = (
+            message.len as usize,
+            (Some(message.source), message.tag, message.len),
+        );
+        self.note_message(user, message, stored, was_waiting);
+        self.requests.list_as_done(request);
+        true
     }
 }
 
@@ -138,6 +164,52 @@ impl Open {
 /// `buffer` has `len` bytes, which are left alone until the request completes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn psm2_mq_irecv2(
+    mq: Ep,
+    source: Addr,
+    tag: Option<&TagWords>,
+    selector: Option<&TagWords>,
+    _flags: u32,
+    buffer: *mut c_void,
+    len: u32,
+    context: *mut c_void,
+    mut out: Out<Req>,
+) -> Code {
+    let quickly = || {
+        let (endpoint, out) = (mq?, out.as_deref_mut()?);
+        let is_foreign = source.is_some_and(|from| !ptr::eq(from.endpoint, endpoint));
+        if is_foreign || (buffer.is_null() && len > 0) {
+            return None;
+        }
+        let wanted = Wanted {
+            endpoint,
+            source: source.map(|from| from.peer),
+            tag: *tag?,
+            selector: *selector?,
+        };
+        let buffer = Span {
+            start: buffer.cast(),
+            len: len as usize,
+        };
+        endpoint.quickly(|open| {
+            let request = open.requests.spare()?;
+            request.user.describe(source, wanted.tag, buffer, context);
+            request.user.tagsel.0.set(wanted.selector);
+            // SAFETY: the caller's promise.
+            unsafe { open.receive_express(request, &wanted, buffer) }?;
+            out.write(Some(request));
+            Some(PSM2_OK)
+        })
+    };
+    fast_path(quickly).unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        unsafe { irecv_any(mq, source, tag, selector, _flags, buffer, len, context, out) }
+    })
+}
+
+/// # Safety
+/// As for [`psm2_mq_irecv2`].
+#[inline(never)]
+unsafe extern "C" fn irecv_any(
     mq: Ep,
     source: Addr,
     tag: Option<&TagWords>,
@@ -156,7 +228,14 @@ pub unsafe extern "C" fn psm2_mq_irecv2(
             request.user.describe(source, wanted.tag, buffer, context);
             request.user.tagsel.0.set(wanted.selector);
             // SAFETY: the caller's promise.
-            unsafe { open.receive(request, wanted.source, wanted.filter(), buffer) }?;
+            if !unsafe { open.receive_at_once(request, wanted.source) } {
+                let (filter, post) = (wanted.filter(), open.requests.post_for(request));
+                // SAFETY: the caller's promise.
+                let op = unsafe { open.engine.recv(wanted.source, filter, buffer.into(), post) }?;
+                open.requests.begin(request, State::Receiving);
+                request.ticket.set(op.0);
+                open.collect_after(Some(request));
+            }
             out.write(Some(request));
             Ok(PSM2_OK)
         })

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tagwire::raw::memory::try_box;
 use tagwire::raw::{Completion, Post, Queue, Span};
-use tagwire::{ErrorKind, Peer};
+use tagwire::{ErrorKind, Peer, Tag};
 
 use super::statistics::Tally;
 use super::words_of;
@@ -267,7 +267,7 @@ impl Open {
 
     /// `was_waiting` says that the message was here before its receive.
     #[inline(always)]
-    pub(super) fn complete(&mut self, completion: Completion, was_waiting: bool) {
+    fn complete(&mut self, completion: Completion, was_waiting: bool) {
         // SAFETY: the context of what is completed here comes from `post_for`.
         let request =
             unsafe { &*ptr::with_exposed_provenance::<Request>(completion.context as usize) };
@@ -275,21 +275,8 @@ impl Open {
         match completion.error {
             None if request.is_send.get() => {}
             None | Some(ErrorKind::Truncated) => {
-                let source = completion
-                    .peer
-                    .map(|peer| self.peers.address(&self.engine, peer));
-                let source = source.and_then(Result::ok);
-                user.peer.set(source);
-                user.tag.0.set(words_of(completion.tag));
-                user.send_msglen
-                    .set(completion.len.min(u32::MAX.into()) as u32);
-                user.recv_msglen.set(completion.stored as u32);
-                user.error_code.set(match (source, completion.error) {
-                    (None, _) => PSM2_NO_MEMORY,
-                    (_, Some(_)) => PSM2_MQ_TRUNCATION,
-                    (_, None) => PSM2_OK,
-                });
-                (self.requests.tally).received(source, completion.stored, was_waiting);
+                let message = (completion.peer, completion.tag, completion.len);
+                self.note_message(user, message, completion.stored, was_waiting);
             }
             // As in the real library, it looks like a success that filled the buffer.
             Some(ErrorKind::Cancelled) => {}
@@ -300,6 +287,34 @@ impl Open {
             }
         }
         self.requests.list_as_done(request);
+    }
+
+    /// Fills in a receive that has `stored` some or all of a message. Its error code is `PSM2_OK`.
+    #[inline(always)]
+    pub(super) fn note_message(
+        &mut self,
+        user: &RequestUser,
+        (source, tag, len): (Option<Peer>, Tag, u64),
+        stored: usize,
+        was_waiting: bool,
+    ) {
+        // A receive that named its source has the address already.
+        if user.peer.get().is_none() {
+            user.peer
+                .set(source.and_then(|peer| self.peers.address(&self.engine, peer).ok()));
+            if user.peer.get().is_none() {
+                user.error_code.set(PSM2_NO_MEMORY);
+            }
+        }
+        user.tag.0.set(words_of(tag));
+        user.send_msglen.set(stored as u32);
+        user.recv_msglen.set(stored as u32);
+        if len > stored as u64 {
+            std::hint::cold_path();
+            user.send_msglen.set(len.min(u32::MAX.into()) as u32);
+            user.error_code.set(PSM2_MQ_TRUNCATION);
+        }
+        (self.requests.tally).received(user.peer.get(), stored, was_waiting);
     }
 
     /// A status has no room for the cause, so the user is told, once for each peer.

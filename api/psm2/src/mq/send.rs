@@ -3,7 +3,7 @@
 use std::ffi::{c_uint, c_void};
 use std::ptr::{self, NonNull};
 
-use tagwire::raw::{Flags, Inject, OpId, Post, Span};
+use tagwire::raw::{Flags, OpId, Post, Span};
 use tagwire::{Envelope, ErrorKind};
 
 use super::request::{NO_REQUEST, State};
@@ -14,10 +14,19 @@ use crate::error::{Outcome, call, fast_path, given};
 use crate::{Endpoint, Epaddr};
 
 impl Open {
-    /// Returns the operation, unless the buffer is free already.
+    /// The usual send: a very short one, on a link that has room and credit for it.
+    #[inline(always)]
+    fn send_express(&mut self, to: &Epaddr, tag: TagWords, payload: &[u8]) -> Option<()> {
+        let sent = self
+            .engine
+            .send_express(to.peer, Envelope::tagged(tag_of(tag)), payload);
+        sent.then(|| self.requests.tally.sent(to.way, payload.len(), true))
+    }
+
+    /// Any send. One that is not buffered is posted with `post`.
     ///
     /// # Safety
-    /// `bytes` stays readable until that has ended.
+    /// `bytes` stays readable until the send has ended.
     #[inline(always)]
     unsafe fn send(
         &mut self,
@@ -25,39 +34,29 @@ impl Open {
         flags: u32,
         tag: TagWords,
         bytes: Span,
-    ) -> Outcome<Option<OpId>> {
+        mut post: Post,
+    ) -> Outcome<Sent> {
         let is_sync = flags & PSM2_MQ_FLAG_SENDSYNC != 0;
         let envelope = Envelope::tagged(tag_of(tag));
-        let is_buffered = !is_sync && bytes.len <= self.peers.buffered_limit(to.way);
+        let is_short = !is_sync && bytes.len <= self.peers.buffered_limit(to.way);
         // SAFETY: the caller's promise.
-        let op = if is_buffered && self.send_buffered(to, envelope, unsafe { bytes.bytes() })? {
-            None
+        let sent = if is_short && self.send_buffered(to, envelope, unsafe { bytes.bytes() })? {
+            Sent::Buffered
         } else {
+            post.flags.set(Flags::SYNC, is_sync);
             // SAFETY: the caller's promise.
-            unsafe { self.send_in_place(to, envelope, bytes, is_sync) }?
+            Sent::Posted(unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) }?)
         };
         let eagerly = !is_sync && bytes.len <= self.peers.eager_limit(to.way);
         self.requests.tally.sent(to.way, bytes.len, eagerly);
-        Ok(op)
-    }
-
-    /// The usual send: a short one, on a link that has room and credit for it.
-    #[inline(always)]
-    fn send_now(&mut self, to: &Epaddr, tag: TagWords, payload: &[u8]) -> Option<()> {
-        if payload.len() > self.peers.inline_limit(to.way) {
-            return None;
-        }
-        let sent = self
-            .engine
-            .inject(to.peer, Envelope::tagged(tag_of(tag)), payload);
-        matches!(sent, Ok(Inject::Sent))
-            .then(|| self.requests.tally.sent(to.way, payload.len(), true))
+        Ok(sent)
     }
 
     /// Sends now or from a copy. Returns false if the send must wait for its peer as a long one
     /// does: the budget for copies is spent, or the link was lost and the peer may be too.
+    #[inline(always)]
     fn send_buffered(&mut self, to: &Epaddr, envelope: Envelope, payload: &[u8]) -> Outcome<bool> {
-        if self.engine.is_connected(to.peer) != Ok(true) {
+        if self.engine.device_of(to.peer).is_none() {
             return Ok(false);
         }
         let post = Post {
@@ -78,22 +77,13 @@ impl Open {
             Err(error) => Err(error.into()),
         }
     }
+}
 
-    /// # Safety
-    /// `bytes` stays readable until the operation has ended.
-    #[inline(never)]
-    unsafe fn send_in_place(
-        &mut self,
-        to: &Epaddr,
-        envelope: Envelope,
-        bytes: Span,
-        is_sync: bool,
-    ) -> Outcome<Option<OpId>> {
-        let mut post = Post::default();
-        post.flags.set(Flags::SYNC, is_sync);
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.engine.send(to.peer, envelope, bytes.into(), post) }?)
-    }
+enum Sent {
+    /// It has left or was copied, and only its failure will be heard of.
+    Buffered,
+    /// With its operation, unless that has ended and been reported already.
+    Posted(Option<OpId>),
 }
 
 impl Endpoint {
@@ -154,7 +144,7 @@ pub unsafe extern "C" fn psm2_mq_send2(
         let (to, payload) = unsafe { usual((mq, to), flags, buffer, len) }?;
         let tag = *tag?;
         to.endpoint
-            .quickly(|open| open.send_now(to, tag, payload))?;
+            .quickly(|open| open.send_express(to, tag, payload))?;
         Some(PSM2_OK)
     };
     // SAFETY: the caller's promise.
@@ -176,8 +166,10 @@ unsafe extern "C" fn send_any(
         let (endpoint, to) = checked(mq, to)?;
         let (tag, bytes) = (*given(tag, "the tag")?, span_of(buffer, len)?);
         // SAFETY: the caller's promise, and we wait.
-        let op = endpoint.with(|open| unsafe { open.send(to, flags, tag, bytes) })?;
-        op.map_or(Ok(PSM2_OK), |op| endpoint.wait_for_send(op))
+        match endpoint.with(|open| unsafe { open.send(to, flags, tag, bytes, Post::default()) })? {
+            Sent::Posted(Some(op)) => endpoint.wait_for_send(op),
+            _ => Ok(PSM2_OK),
+        }
     })
 }
 
@@ -220,7 +212,7 @@ pub unsafe extern "C" fn psm2_mq_isend2(
         to.endpoint.quickly(|open| {
             let request = open.requests.spare()?;
             request.describe_send(to, tag, buffer, len, context);
-            open.send_now(to, tag, payload)?;
+            open.send_express(to, tag, payload)?;
             open.requests.begin(request, State::Sending);
             open.requests.list_as_done(request);
             out.write(Some(request));
@@ -252,32 +244,19 @@ unsafe extern "C" fn isend_any(
         let out = given(out, "req")?;
         endpoint.with(|open| {
             let request = open.requests.next()?;
+            let post = open.requests.post_for(request);
             // SAFETY: the caller's promise.
-            let op = unsafe { open.send(to, flags, tag, bytes) }?;
+            let sent = unsafe { open.send(to, flags, tag, bytes, post) }?;
             open.requests.begin(request, State::Sending);
             request.describe_send(to, tag, buffer, len, context);
             out.write(Some(request));
-            match op {
-                None => open.requests.list_as_done(request),
-                Some(op) => open.follow(op, open.requests.post_for(request)),
+            match sent {
+                Sent::Buffered => open.requests.list_as_done(request),
+                Sent::Posted(_) => _ = open.collect(),
             }
             Ok(PSM2_OK)
         })
     })
-}
-
-impl Open {
-    /// Has a send that did not end within its call complete its request. Posting it without a
-    /// queue is what spares the others a record in the engine.
-    #[inline(never)]
-    fn follow(&mut self, op: OpId, post: Post) {
-        if !self.engine.redirect(op, post.queue, post.context)
-            && let Some(mut ended) = self.engine.take(op)
-        {
-            ended.context = post.context;
-            self.complete(ended, false);
-        }
-    }
 }
 
 /// [`psm2_mq_isend2`] with a 64-bit tag.

@@ -55,15 +55,6 @@ pub(crate) struct Choices {
     pub cpu_turn: Option<usize>,
 }
 
-impl Choices {
-    /// The value of `TAGWIRE_INLINE_LIMIT`, whichever variable has chosen it.
-    pub fn inline_limit(&self) -> Outcome<usize> {
-        let settings = self.options.settings()?;
-        let limit = ours("TAGWIRE_INLINE_LIMIT").map(|setting| settings.size(setting));
-        Ok(limit.transpose()?.unwrap_or(MAX_INJECT))
-    }
-}
-
 /// Each overrides what the program asks for. Zero means no limit.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {

@@ -175,6 +175,23 @@ impl<F: Device> Engine<F> {
         Some(status)
     }
 
+    /// False if [`recv_at_once`](Self::recv_at_once) is sure to find nothing, or not worth a try:
+    /// no message waits, and `source` is anyone or has a receive posted already.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn could_recv_at_once(&mut self, source: Option<Peer>) -> bool {
+        let from = source.and_then(|source| self.state.peers.get_mut(source));
+        from.is_some_and(|from| from.rx.posted().is_empty())
+            || !self.state.tables.arrivals.is_empty()
+    }
+
+    /// How many messages wait for their receives, claimed ones included.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn waiting_count(&self) -> usize {
+        self.state.tables.arrivals.len()
+    }
+
     #[inline(always)]
     fn read_ahead(&mut self, source: Peer, filter: Filter, buffer: LentSpan) -> Option<Status> {
         let state = &mut self.state;
