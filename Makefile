@@ -123,6 +123,13 @@ peers-psm2: ## ... only the MPI program over PSM2, on the real libpsm2 and on ou
 	$(MAKE) install-command install-psm2 PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR=
 	tests/peers/psm2.py "$(TARGET_DIR)/peers/prefix" --rounds $(ROUNDS)
 
+.PHONY: cost
+cost: ## Count the instructions of a message under MPI, and fail if they have grown by 5%
+	tests/need apt gcc iproute2 python3 valgrind libopenmpi-dev
+	$(MAKE) install-command install-provider install-ompi \
+	    PREFIX="$(TARGET_DIR)/peers/prefix" DESTDIR= MPICC=mpicc.openmpi
+	tests/peers/cost.py "$(TARGET_DIR)/peers/prefix" $(if $(SHORT),,--peers)
+
 .PHONY: clients
 clients: ## Run unmodified MPI, libfabric and PSM2 programs on tagwire (DEVICES, ONLY)
 

@@ -32,6 +32,7 @@ pub enum ErrorKind {
     /// The peer turned the connection down.
     Refused,
     /// The peer is connecting to us at the same time, and its connection is the one to keep.
+    #[doc(hidden)]
     Crossed,
     /// The peer died, or the link to it broke.
     PeerLost,

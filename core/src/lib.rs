@@ -1,17 +1,20 @@
 //! The state machines of tagwire. Nothing here calls an OS or reads a clock of its own.
 
 #![no_std]
+#![deny(unsafe_code)]
 
 extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
 pub mod address;
+#[allow(unsafe_code)]
 pub mod atomic;
 mod config;
 mod counter;
 pub mod datagram;
 pub mod device;
+#[allow(unsafe_code)]
 mod endpoint;
 mod engine;
 mod envelope;
@@ -23,17 +26,22 @@ pub mod handshake;
 #[doc(hidden)]
 pub mod hash;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod header_queue;
 #[doc(hidden)]
 pub mod link;
 mod matching;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod memory;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod mmio;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod pio;
 mod platform;
+#[allow(unsafe_code)]
 mod region;
 #[doc(hidden)]
 pub mod rings;

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import rig
 
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
 # By name: a command and its variables.
 Runs = dict[str, tuple[rig.Words, dict[str, str]]]
 
@@ -74,8 +76,7 @@ def prepare(mpi: str, source: str) -> rig.Words:
 
 
 def measure(run: str, command: rig.Words, settings: dict[str, str]) -> list[Sample]:
-    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    rows = (line.split() for line in rig.run(command, as_root | settings).splitlines())
+    rows = (line.split() for line in rig.run(command, AS_ROOT | settings).splitlines())
     return [
         Sample(run, f"{row[0]} {row[1]}", float(row[2]), float(row[3]))
         for row in rows

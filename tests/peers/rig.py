@@ -35,12 +35,12 @@ def conda(package: str) -> Path:
     return Path(found.strip())
 
 
-def compile_c(source: str, name: str, *flags: str) -> Path:
+def compile_c(source: str, name: str, *flags: str, compiler: str = "gcc") -> Path:
     program = TARGET / "peers" / name
     changed = max(path.stat().st_mtime for path in [HERE / source, *HERE.glob("*.h")])
     if not program.exists() or program.stat().st_mtime < changed:
         program.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["gcc", "-O2", HERE / source, "-o", program, *flags], check=True)
+        subprocess.run([compiler, "-O2", HERE / source, "-o", program, *flags], check=True)
     return program
 
 

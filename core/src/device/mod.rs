@@ -173,6 +173,7 @@ pub trait Device: Send {
     ///
     /// # Safety
     /// `buffer` stays valid for that use until `conceal` or `disconnect`.
+    #[allow(unsafe_code)]
     unsafe fn expose(
         &mut self,
         _link: Link,
@@ -191,6 +192,7 @@ pub trait Device: Send {
     ///
     /// # Safety
     /// `local` stays valid for that use until `transferred` or `disconnect`.
+    #[allow(unsafe_code)]
     unsafe fn transfer(
         &mut self,
         _link: Link,

@@ -18,8 +18,6 @@
 //! The hot paths are inlined into their callers, except without an OS: a copy at each call would
 //! take an image past its budget for code.
 
-#![deny(unsafe_code)]
-
 mod admission;
 mod api;
 mod arrivals;

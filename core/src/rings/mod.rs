@@ -128,4 +128,5 @@ impl Slots {
 }
 
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
