@@ -198,6 +198,35 @@ fn undo_keeps_what_the_user_has_set_since() {
     let since = "FI_PROVIDER=tcp FI_PROVIDER_PATH=/new:$FI_PROVIDER_PATH";
     let left = site.variables_after(&format!("apply --mpi mpich; {since}; apply --undo"));
     assert_eq!(Vec::from_iter(left.values()), ["tcp", "/new"]);
+    let name = "OMPI_MCA_mca_base_component_path";
+    let left = site.variables_after(&format!(
+        "apply --mpi ompi4; {name}=/new:${name}; apply --undo"
+    ));
+    assert_eq!(left[name], "/new:SYSTEM_DEFAULT:USER_DEFAULT");
+}
+
+#[test]
+fn settings_that_only_look_like_ours_are_left_alone() {
+    let site = Site::new("alike");
+    let own =
+        "export FI_PROVIDER_PATH=/own OMPI_MCA_mca_base_env_list='FI_PROVIDER_PATH;FI_PROVIDER'";
+    let undone = site.variables_after(&format!("{own}; apply --mpi mpich; apply --undo"));
+    assert_eq!(undone, site.variables_after(own));
+}
+
+#[test]
+fn an_mpi_without_libfabric_gets_no_settings() {
+    let site = Site::new("lacking");
+    site.write(
+        "ompi5/bin/ompi_info",
+        "#!/bin/sh\necho mca:mtl:psm2:version:1\n",
+    );
+    let hydra = "#!/bin/sh\necho \"HYDRA '--with-device=ch4:ucx' '--prefix=/profile'\"\n";
+    site.write("mpich/bin/mpiexec", hydra);
+    for mpi in ["ompi5", "mpich"] {
+        site.shell(&format!("tagwire env --mpi {mpi}"))
+            .fails_with(1, "built without libfabric");
+    }
 }
 
 #[test]

@@ -46,20 +46,22 @@ fn run(mpi: &Mpi, changes: &Changes) -> Result<Option<String>> {
         };
     }
     if let Family::OpenMpi { .. } = mpi.family {
-        job.args(["--oversubscribe", "-x", "TAGWIRE_LOG"]);
+        job.arg("--oversubscribe");
     }
     let command = env::current_exe().or_explain("find this command")?;
-    let ended = (job.args(["-n", "2"]).arg(command))
-        .args(["env", "--as-rank", "--mpi"])
-        .arg(&mpi.launcher)
-        .env("TAGWIRE_LOG", "info")
-        .envs([
-            ("MPIEXEC_TIMEOUT", DEADLINE),
-            ("I_MPI_JOB_TIMEOUT", DEADLINE),
-        ])
-        .stdin(Stdio::null())
-        .output()
-        .or_explain("start the launcher")?;
+    // Open MPI 4 would refuse `-x` beside a user's own list of variables to pass on.
+    let ended = (job
+        .args(["-n", "2", "env", "TAGWIRE_LOG=info"])
+        .arg(command))
+    .args(["env", "--as-rank", "--mpi"])
+    .arg(&mpi.launcher)
+    .envs([
+        ("MPIEXEC_TIMEOUT", DEADLINE),
+        ("I_MPI_JOB_TIMEOUT", DEADLINE),
+    ])
+    .stdin(Stdio::null())
+    .output()
+    .or_explain("start the launcher")?;
     let log = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
     if !ended.status.success() || log.matches(EXCHANGED).count() != 2 {
         // An error's text has a limit, which a launcher's complaints soon pass.

@@ -135,6 +135,18 @@ fn settings(
         _ => Err(not_open_mpi()),
     };
     let route = match (arguments.route, pml) {
+        (Some(RouteName::Provider), _) | (None, Err(_))
+            if mpi.is_some_and(Mpi::lacks_libfabric) =>
+        {
+            let remedy = match family {
+                Family::OpenMpi { .. } => "run `make install-ompi` with its mpicc",
+                _ => "use one that was configured --with-device=ch4:ofi",
+            };
+            return Err(error!(
+                Unsupported,
+                "this {family} was built without libfabric: {remedy}"
+            ));
+        }
         (Some(RouteName::Provider), _) | (None, Err(_)) => Route::Provider(provider?),
         (_, pml) => Route::Pml {
             folder: pml?,

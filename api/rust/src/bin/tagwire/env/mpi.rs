@@ -31,6 +31,7 @@ impl fmt::Display for Family {
 pub struct Mpi {
     pub launcher: PathBuf,
     pub family: Family,
+    version: String,
 }
 
 impl Mpi {
@@ -72,7 +73,28 @@ impl Mpi {
                  its version is {first_line:?}"
             )
         })?;
-        Ok(Self { launcher, family })
+        Ok(Self {
+            launcher,
+            family,
+            version,
+        })
+    }
+
+    /// Whether it says that it was built without libfabric, so that choosing that would break it.
+    pub fn lacks_libfabric(&self) -> bool {
+        let Family::OpenMpi { .. } = self.family else {
+            let device = self.version.split("--with-device=").nth(1);
+            let device = device.and_then(|rest| rest.split_whitespace().next());
+            return device
+                .is_some_and(|it| it.contains("ch3") || (it.contains(':') && !it.contains("ofi")));
+        };
+        let components = Command::new(self.launcher.with_file_name("ompi_info"))
+            .arg("--parsable")
+            .env_remove("OMPI_MCA_mtl")
+            .stdin(Stdio::null())
+            .output();
+        let listed = components.ok().filter(|answer| answer.status.success());
+        listed.is_some_and(|it| !String::from_utf8_lossy(&it.stdout).contains("mca:mtl:ofi:"))
     }
 }
 

@@ -13,8 +13,8 @@ const RECORD: &str = "_TAGWIRE_ENV";
 pub type Variables = BTreeMap<String, String>;
 /// Variables to set, or to unset, in order.
 pub type Changes = Vec<(String, Option<String>)>;
-/// By name: the value before, what we put in, and the separator if we put that ahead in a list.
-type Record = BTreeMap<String, (Option<String>, String, Option<char>)>;
+/// By name: the value before, the value after, and for a list its separator and our items.
+type Record = BTreeMap<String, (Option<String>, String, Option<(char, String)>)>;
 
 /// The variables as they would be without our settings, and the changes that make them so.
 pub fn take_back(now: &Variables) -> (Variables, Changes) {
@@ -23,11 +23,11 @@ pub fn take_back(now: &Variables) -> (Variables, Changes) {
         Some(text) => serde_json::from_str(text).unwrap_or_default(),
         None => unrecorded(now),
     };
-    for (name, (before, ours, separator)) in record {
+    for (name, (before, after, list)) in record {
         // What the user has set since then stays.
-        match (now.get(&name), separator) {
-            (Some(value), _) if *value == ours => changes.push((name, before)),
-            (Some(value), Some(separator)) => {
+        match (now.get(&name), list) {
+            (Some(value), _) if *value == after => changes.push((name, before)),
+            (Some(value), Some((separator, ours))) => {
                 let kept = |item: &&str| {
                     has(before.as_deref().unwrap_or_default(), separator, item)
                         || !has(&ours, separator, item)
@@ -63,8 +63,7 @@ pub fn apply(settings: &[Setting], original: &Variables, taking_back: Changes) -
                 join([&*setting.value].into_iter().chain(theirs), list.separator)
             }
         };
-        let separator = setting.list.as_ref().map(|list| list.separator);
-        let entry = (before.cloned(), value.clone(), separator);
+        let entry = (before.cloned(), value.clone(), items_of(setting));
         record.insert(setting.name.into(), entry);
         made.push((setting.name.into(), Some(value)));
     }
@@ -82,16 +81,21 @@ pub fn apply(settings: &[Setting], original: &Variables, taking_back: Changes) -
 /// The settings for any MPI need no record, since they can be recognised.
 fn unrecorded(now: &Variables) -> Record {
     let is_ours = |list: &String| list.starts_with(LIBFABRIC_NAMES);
-    let path = now.get("FI_PROVIDER_PATH");
+    let is_chosen = now.get("FI_PROVIDER").is_some_and(|name| name == "tagwire");
+    let path = now.get("FI_PROVIDER_PATH").filter(|_| is_chosen);
     let Some(path) = path.filter(|_| now.get(FORWARDED).is_some_and(is_ours)) else {
         return Record::new();
     };
     let entry = |setting: Setting| {
-        let separator = setting.list.map(|list| list.separator);
-        (setting.name.into(), (None, setting.value, separator))
+        let items = items_of(&setting);
+        (setting.name.into(), (None, setting.value, items))
     };
     let provider = path.split(':').next().unwrap_or_default();
     (choices::for_any_mpi(provider).into_iter().map(entry)).collect()
+}
+
+fn items_of(setting: &Setting) -> Option<(char, String)> {
+    Some((setting.list.as_ref()?.separator, setting.value.clone()))
 }
 
 fn has(list: &str, separator: char, item: &str) -> bool {
