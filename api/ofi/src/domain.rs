@@ -1,5 +1,6 @@
 //! The fabric, of which there is one, and its domains.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use tagwire::raw::host::{Hosted, Progress};
@@ -30,11 +31,19 @@ pub struct Domain {
     /// Whether regions have virtual addresses and keys of our choosing, as `FI_MR_BASIC` demands.
     pub basic_regions: bool,
     pub counter_updates: Arc<CounterUpdates>,
-    pub deferred_transfers: Mutex<Vec<DeferredTransfer>>,
+    pub deferred_transfers: Mutex<DeferredTransfers>,
     pub fabric: Arc<Fabric>,
 }
 
 class!(Domain: FI_CLASS_DOMAIN);
+
+#[derive(Default)]
+pub struct DeferredTransfers {
+    /// By the address of their work, which the application may have used before.
+    pub by_work: HashMap<usize, Vec<DeferredTransfer>>,
+    /// How many more are queued before those that have started are dropped from here.
+    pub until_sweep: usize,
+}
 
 /// A transfer from `FI_QUEUE_WORK` that an engine may still hold back.
 pub struct DeferredTransfer {

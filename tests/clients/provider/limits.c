@@ -49,6 +49,23 @@ TEST(a_flood_of_one_sided_operations_is_held_back)
 	OK(fi_close(&mr->fid));
 }
 
+TEST(over_a_million_one_sided_operations_need_no_setting)
+{
+	a->cq_binding = FI_SELECTIVE_COMPLETION;
+	open_pair(a, b);
+	static uint64_t words[2], seen, old, one = 1;
+	struct fid_mr *mr = expose(b, words, sizeof words);
+	for (int i = 0; i < MANY; i++) {
+		RETRY(fi_fetch_atomic(a->ep, &one, 1, NULL, &old, NULL, 0, 0, 1, FI_UINT64, FI_SUM, NULL), a, b);
+		RETRY(fi_inject_write(a->ep, &(uint64_t){i}, 8, 0, 8, 1), a, b);
+		RETRY(fi_read(a->ep, &seen, 8, NULL, 0, 8, 1, NULL), a, b);
+	}
+	while (fi_cntr_read(a->cntr) < 3 * MANY)
+		progress(b);
+	TRUE(words[0] == MANY && old == MANY - 1 && seen == MANY - 1);
+	OK(fi_close(&mr->fid));
+}
+
 /* If a cancel scanned the receives, this would take hours. */
 TEST(over_a_million_receives_can_be_posted_and_cancelled)
 {

@@ -66,11 +66,19 @@ fn queue_transfer(
     let endpoint = op.cast::<Object>().read()?.expect::<Endpoint>()?;
     let port = Arc::downgrade(endpoint.enabled.get().ok_or(Errno(FI_EOPBADSTATE))?.port());
     let mut transfers = lock(&domain.deferred_transfers);
-    if transfers.len() == transfers.capacity() {
-        transfers.retain(is_waiting);
-        let more = transfers.len() + 1;
-        transfers.try_reserve(more)?;
+    if transfers.until_sweep == 0 {
+        let mut left = 0;
+        transfers.by_work.retain(|_, same| {
+            same.retain(is_waiting);
+            left += same.len();
+            !same.is_empty()
+        });
+        transfers.until_sweep = left + 1;
     }
+    transfers.until_sweep -= 1;
+    transfers.by_work.try_reserve(1)?;
+    let same = transfers.by_work.entry(ticket.work).or_default();
+    same.try_reserve(1)?;
     let deferral = Deferral {
         ticket,
         completion,
@@ -79,7 +87,7 @@ fn queue_transfer(
     post(&endpoint, &deferral, kind, op)?;
     if let Some((operation, post)) = deferral.posted.get() {
         let ticket = deferral.ticket;
-        transfers.push(DeferredTransfer {
+        same.push(DeferredTransfer {
             ticket,
             port,
             operation,
@@ -152,7 +160,13 @@ fn pieces(list: &MsgFetch) -> Result<&[Ioc]> {
 
 /// Work that has started, or was never queued, is `FI_ENOENT`.
 pub fn cancel(domain: &Domain, work: Array<DeferredWork>) -> Result {
-    let found = cancel_all(domain, |ticket| ticket.work == work.address());
+    let mut found = domain.counter_updates.cancel(work.address());
+    let transfers = lock(&domain.deferred_transfers)
+        .by_work
+        .remove(&work.address());
+    for transfer in transfers.into_iter().flatten() {
+        found |= is_waiting(&transfer) && withdraw(&transfer);
+    }
     found.then_some(()).ok_or(Errno(FI_ENOENT))
 }
 
@@ -163,19 +177,15 @@ pub fn flush(domain: &Domain, like: Array<DeferredWork>) -> Result {
         .filter(|counter| !counter.is_null())
         .map(counts_of)
         .transpose()?;
-    cancel_all(domain, |ticket| {
-        trigger.as_ref().is_none_or(|only| *only == ticket.trigger)
-    });
-    Ok(())
-}
-
-fn cancel_all(domain: &Domain, chosen: impl Fn(&Ticket) -> bool) -> bool {
-    let mut found = domain.counter_updates.cancel(&chosen);
-    let mut transfers = lock(&domain.deferred_transfers);
-    for transfer in transfers.extract_if(.., |transfer| chosen(&transfer.ticket)) {
-        found |= is_waiting(&transfer) && withdraw(&transfer);
+    let chosen = |counter: &tagwire::Counter| trigger.as_ref().is_none_or(|only| only == counter);
+    domain.counter_updates.flush(chosen);
+    for same in lock(&domain.deferred_transfers).by_work.values_mut() {
+        let flushed = same.extract_if(.., |transfer| chosen(&transfer.ticket.trigger));
+        flushed
+            .filter(is_waiting)
+            .for_each(|transfer| _ = withdraw(&transfer));
     }
-    found
+    Ok(())
 }
 
 fn is_waiting(transfer: &DeferredTransfer) -> bool {
