@@ -59,7 +59,7 @@ pub(crate) enum Class {
 }
 
 /// The tag, with the class and the receive context above it, so that one comparison matches all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub(crate) struct Key(pub u128);
 
 impl Key {

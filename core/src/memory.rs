@@ -145,6 +145,42 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Copies up to 64 bytes without a call, as two blocks that may overlap.
+///
+/// # Safety
+/// `from` has at most 64 bytes, and `to` is writable for as many.
+#[inline(always)]
+pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
+    let (from, len) = (from.as_ptr(), from.len());
+    macro_rules! both_ends {
+        ($block:ty) => {{
+            let last = len - size_of::<$block>();
+            let (head, tail) = (from.cast::<$block>(), from.add(last).cast::<$block>());
+            let (head, tail) = (head.read_unaligned(), tail.read_unaligned());
+            to.cast::<$block>().write_unaligned(head);
+            to.add(last).cast::<$block>().write_unaligned(tail);
+        }};
+    }
+    // SAFETY: each arm's block is no longer than `len`, and two of them cover it.
+    unsafe {
+        if !HAS_ROOM_FOR_CODE {
+            to.copy_from_nonoverlapping(from, len);
+        } else if (8..=16).contains(&len) {
+            both_ends!(u64);
+        } else if len > 32 {
+            both_ends!([u128; 2]);
+        } else if len > 16 {
+            both_ends!(u128);
+        } else if len >= 4 {
+            both_ends!(u32);
+        } else if len >= 2 {
+            both_ends!(u16);
+        } else if len == 1 {
+            to.write(from.read());
+        }
+    }
+}
+
 /// Above this, glibc copies with `rep movsb`. AMD's CPUs run that twenty times slower if the target
 /// lies just past the source within their pages, as it does behind a header.
 const STRIDE: usize = 2048;
@@ -175,6 +211,11 @@ pub trait SharedMemory: Send + Sync {
 
     /// What the device that made it needs in order to pass it on, such as a descriptor.
     fn handle(&self) -> u64;
+
+    /// Whether this process is a forked child of the one that made it.
+    fn is_inherited(&self) -> bool {
+        false
+    }
 }
 
 /// [`Box::new`] that reports a lack of memory.

@@ -17,6 +17,17 @@ struct Slot<T> {
     value: Option<T>,
 }
 
+impl<T> Slot<T> {
+    /// Frees the slot `index` with no drop, and returns its neighbours on its list.
+    #[inline(always)]
+    fn forget(&mut self, free: &mut u32, index: u32) -> (u32, u32) {
+        core::mem::forget(self.value.take());
+        self.generation = self.generation.wrapping_add(1);
+        let next = core::mem::replace(&mut self.next, core::mem::replace(free, index));
+        (self.previous, next)
+    }
+}
+
 /// A table that reuses its slots, so that the steady state allocates nothing. Entries are known by
 /// index alone, which growth never changes. Indexing with `[]` is for indices that we kept
 /// ourselves; one from a peer or a caller goes through [`get`](Self::get) or [`find`](Self::find).
@@ -110,6 +121,17 @@ impl<T> Slab<T> {
     #[inline(always)]
     pub fn has_room(&self) -> bool {
         (self.free as usize) < self.slots.len()
+    }
+
+    /// The slot of the next entry, if that needs no allocation.
+    #[inline(always)]
+    pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+        self.has_room().then_some(Vacancy {
+            index: self.free,
+            slots: &mut self.slots,
+            free: &mut self.free,
+            len: &mut self.len,
+        })
     }
 
     /// Adds an entry and returns its index.
@@ -218,6 +240,14 @@ impl<T> Slab<T> {
     }
 }
 
+/// A free slot. Its slab's fields are read once, since the compiler would again after each store.
+pub(crate) struct Vacancy<'a, T> {
+    index: u32,
+    slots: &'a mut [Slot<T>],
+    free: &'a mut u32,
+    len: &'a mut u32,
+}
+
 /// Whether a table with room for `capacity` items is worth shrinking. Small ones never are, so that
 /// the steady state allocates nothing.
 pub(crate) fn is_oversized(len: usize, capacity: usize) -> bool {
@@ -285,6 +315,48 @@ impl List {
         slab.onward(self.first())
     }
 
+    /// The oldest entry that `is_it` picks. The search ends if that gives `None`.
+    #[inline(always)]
+    pub(crate) fn find<T>(
+        &self,
+        slab: &Slab<T>,
+        is_it: impl Fn(&T) -> Option<bool>,
+    ) -> Option<u32> {
+        let mut index = self.head;
+        loop {
+            let slot = slab.slots.get(index as usize)?;
+            if is_it(slot.value.as_ref()?)? {
+                return Some(index);
+            }
+            index = slot.next;
+        }
+    }
+
+    /// Like [`find`](Self::find), and if `take` gives something for that entry, does as
+    /// [`unlink_and_forget`](Self::unlink_and_forget).
+    #[inline(always)]
+    pub(crate) fn take_first<T, R>(
+        &mut self,
+        slab: &mut Slab<T>,
+        is_it: impl Fn(&T) -> Option<bool>,
+        take: impl FnOnce(&T) -> Option<R>,
+    ) -> Option<R> {
+        let (slots, mut index) = (&mut slab.slots[..], self.head);
+        loop {
+            let slot = slots.get_mut(index as usize)?;
+            let value = slot.value.as_ref()?;
+            if is_it(value)? {
+                let taken = take(value)?;
+                let (previous, next) = slot.forget(&mut slab.free, index);
+                slab.len -= 1;
+                self.join(slots, previous, next);
+                return Some(taken);
+            }
+            core::hint::cold_path();
+            index = slot.next;
+        }
+    }
+
     /// Appends an entry.
     #[inline(always)]
     pub fn push<T>(&mut self, slab: &mut Slab<T>, index: u32) {
@@ -310,10 +382,8 @@ impl List {
     pub(crate) fn unlink_and_forget<T>(&mut self, slab: &mut Slab<T>, index: u32) -> u64 {
         let slots = &mut slab.slots[..];
         let slot = &mut slots[index as usize];
-        let (previous, next, generation) = (slot.previous, slot.next, slot.generation);
-        core::mem::forget(slot.value.take());
-        slot.generation = generation.wrapping_add(1);
-        slot.next = core::mem::replace(&mut slab.free, index);
+        let generation = slot.generation;
+        let (previous, next) = slot.forget(&mut slab.free, index);
         slab.len -= 1;
         self.join(slots, previous, next);
         ticket(generation, index)
@@ -331,15 +401,15 @@ impl List {
         }
     }
 
-    /// Adds an entry to a slab that [has room](Slab::has_room) and to this list, and returns its ticket.
+    /// Adds an entry to a slab and to this list, and returns its ticket.
     #[inline(always)]
-    pub(crate) fn insert<T>(&mut self, slab: &mut Slab<T>, value: T) -> u64 {
-        let (slots, index, previous) = (&mut slab.slots[..], slab.free, self.tail);
+    pub(crate) fn insert<T>(&mut self, vacancy: Vacancy<'_, T>, make: impl FnOnce() -> T) -> u64 {
+        let (slots, index, previous) = (vacancy.slots, vacancy.index, self.tail);
         let slot = &mut slots[index as usize];
         // A free slot holds nothing, so there is nothing to drop.
-        core::mem::forget(slot.value.replace(value));
-        slab.free = core::mem::replace(&mut slot.next, NONE);
-        slab.len += 1;
+        core::mem::forget(slot.value.replace(make()));
+        *vacancy.free = core::mem::replace(&mut slot.next, NONE);
+        *vacancy.len += 1;
         slot.previous = previous;
         let ticket = ticket(slot.generation, index);
         match slots.get_mut(previous as usize) {

@@ -23,8 +23,10 @@ fn complaint(options: &Options) -> String {
 }
 
 fn pass(from: &mut Endpoint, peer: Peer, to: &mut Endpoint, len: usize) {
-    let sent = from.isend(peer, 9, pattern(len, 1)).unwrap();
-    let heard = to.irecv(None, 9, vec![0u8; len]).unwrap();
+    // No flipped bit turns another message's tag into this one.
+    const TAG: u64 = 0x9999;
+    let sent = from.isend(peer, TAG, pattern(len, 1)).unwrap();
+    let heard = to.irecv(None, TAG, vec![0u8; len]).unwrap();
     while !(from.test(&sent) & to.test(&heard)) {}
     from.wait(sent).unwrap();
     assert!(to.wait(heard).unwrap().1 == pattern(len, 1));
@@ -70,7 +72,8 @@ fn a_peer_outside_the_region_is_reached_by_the_next_device() {
         let mut inside = options.devices("ivshmem,shm").open().unwrap();
         let mut outside = loopback("shm").open().unwrap();
         let peer = inside.add_peer(&outside.address()).unwrap();
-        pass(&mut inside, peer, &mut outside, 8);
+        // A short message could arrive before the link has opened.
+        pass(&mut inside, peer, &mut outside, 50_000);
         assert_eq!(inside.device_of(peer), Some("shm"));
     });
 }

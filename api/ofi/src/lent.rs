@@ -2,7 +2,7 @@
 //!
 //! libfabric's manual has the application leave a buffer to the provider until its operation ends,
 //! or for the length of the call where it is injected. That is what each raw call asks for. A
-//! [`Lent`] can be made only from the pointers that C passed us, so posting one is safe.
+//! [`UserBuffers`] can be made only from the pointers that C passed us, so posting one is safe.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use crate::abi::*;
 pub struct Piece(Span);
 
 /// Any number of pieces.
-pub struct Lent(Pieces);
+pub struct UserBuffers(Pieces);
 
 enum Pieces {
     One(Piece),
@@ -39,6 +39,19 @@ impl Piece {
     pub fn send_express(self, engine: &mut Engine, to: Peer, envelope: Envelope) -> bool {
         // SAFETY: the promise of this module.
         engine.send_express(to, envelope, unsafe { self.0.bytes() })
+    }
+
+    /// The same, and reports it as `post` says.
+    #[inline(always)]
+    pub fn send_express_with(
+        self,
+        engine: &mut Engine,
+        to: Peer,
+        envelope: Envelope,
+        post: Post,
+    ) -> bool {
+        // SAFETY: the promise of this module.
+        engine.send_express_with(to, envelope, unsafe { self.0.bytes() }, post)
     }
 
     /// Posts a receive if no message waits and there is room. This makes no call.
@@ -82,14 +95,14 @@ impl From<IoVec> for Piece {
     }
 }
 
-impl From<Piece> for Lent {
+impl From<Piece> for UserBuffers {
     #[inline(always)]
     fn from(piece: Piece) -> Self {
         Self(Pieces::One(piece))
     }
 }
 
-impl Lent {
+impl UserBuffers {
     #[inline(always)]
     pub fn new(start: Buffer, len: usize) -> Self {
         Piece::new(start, len).into()
@@ -193,9 +206,9 @@ impl Lent {
 pub struct LentAtomic {
     pub datatype: Datatype,
     pub operation: Operation,
-    pub operands: Lent,
-    pub compare: Lent,
-    pub results: Option<Lent>,
+    pub operands: UserBuffers,
+    pub compare: UserBuffers,
+    pub results: Option<UserBuffers>,
 }
 
 impl LentAtomic {
@@ -211,7 +224,7 @@ impl LentAtomic {
             operation: self.operation,
             operands: self.operands.buffers(),
             compare: self.compare.buffers(),
-            results: self.results.map(Lent::buffers),
+            results: self.results.map(UserBuffers::buffers),
         };
         // SAFETY: the promise of this module.
         Ok(unsafe { engine.atomic(to, at, atomic, post) }?)

@@ -41,6 +41,7 @@ static void end_buffered(struct transfer *copy, struct status status, int outcom
 {
     mca_pml_base_bsend_request_free(copy->start);
     free(copy);
+    tagwire_pml_count_buffered(-1);
 }
 
 /* Sends a copy in the buffer that the program has attached. */
@@ -62,6 +63,7 @@ int send_buffered(struct route to, int tag, int rank, const struct transfer *ori
         memcpy(start, original->start, len);
     *copy = (struct transfer) {.start = start, .len = len, .on_end = end_buffered};
     tagwire_pml_send(to, tag, rank, copy, false);
+    tagwire_pml_count_buffered(1);
     return MPI_SUCCESS;
 }
 
@@ -80,10 +82,12 @@ GENERAL_CASE int send_and_wait(const void *buffer, size_t count, ompi_datatype_t
         return error;
     }
     bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    /* Another thread may free the communicator while we wait. */
+    bool is_to_self = rank == comm->c_my_rank;
     tagwire_pml_send(to, tag, comm->c_my_rank, &send.transfer, synchronous);
     error = await(&send);
     /* As under Open MPI's own PMLs, a rank that has sent to itself finds the receive complete. */
-    if (rank == comm->c_my_rank) tagwire_pml_progress();
+    if (is_to_self) tagwire_pml_progress();
     return error;
 }
 

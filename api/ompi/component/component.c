@@ -31,10 +31,11 @@ int fetch_address(ompi_proc_t *process, uint8_t **address, size_t *len)
     return error;
 }
 
-/* A process becomes a peer on first use, so a large job starts no slower than a small one. */
+/* A process of our job becomes a peer on first use, so large jobs start no slower than small ones. */
 static int add_procs(ompi_proc_t **processes, size_t count)
 {
-    return mca_pml_base_pml_check_selected("tagwire", processes, count);
+    int error = mca_pml_base_pml_check_selected("tagwire", processes, count);
+    return error ? error : meet_other_jobs(processes, count);
 }
 
 static int del_procs(ompi_proc_t **processes, size_t count)

@@ -37,6 +37,7 @@ struct known_route {
 
 int add_comm(ompi_communicator_t *);
 int del_comm(ompi_communicator_t *);
+int meet_other_jobs(ompi_proc_t **, size_t count);
 int learn_route(ompi_communicator_t *, int rank);
 
 static inline struct known_route *known_route(ompi_communicator_t *comm, int rank)

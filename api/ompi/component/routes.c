@@ -12,6 +12,8 @@ int add_comm(ompi_communicator_t *comm)
 
 int del_comm(ompi_communicator_t *comm)
 {
+    /* The numbers of a session's communicators are not used again. */
+    if (comm->c_pml_comm && !(number_of(comm) >> 31)) tagwire_pml_discard_all(number_of(comm));
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
@@ -39,6 +41,18 @@ static int peer_of(ompi_proc_t *process, uint32_t *peer)
     int error = tagwire_pml_add_peer(key, address, len, peer);
     free(address);
     return error;
+}
+
+/* The address of a process in another job goes with that job, which may end before we first name
+ * the process in a receive. */
+int meet_other_jobs(ompi_proc_t **processes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t peer;
+        bool is_ours = processes[i]->super.proc_name.jobid == ompi_proc_local()->super.proc_name.jobid;
+        if (!is_ours && peer_of(processes[i], &peer)) return OMPI_ERR_UNREACH;
+    }
+    return OMPI_SUCCESS;
 }
 
 /* Threads that race here store the same route. */

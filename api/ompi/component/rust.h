@@ -47,6 +47,8 @@ void tagwire_pml_receive_awaited(struct route from, int tag, struct transfer *);
 void tagwire_pml_receive_claimed(uint64_t claim, struct transfer *);
 int tagwire_pml_probe(struct route from, int tag, struct status *, uint64_t *claim);
 void tagwire_pml_cancel(struct transfer *);
+void tagwire_pml_discard_all(uint32_t communicator);
+void tagwire_pml_count_buffered(intptr_t change);
 
 int tagwire_pml_progress(void);
 void tagwire_pml_wait(const atomic_bool *has_ended);

@@ -3,6 +3,8 @@
 //! Such a send is complete for MPI, so the program may next compute, or block where nothing polls,
 //! as Open MPI itself does when it connects two jobs. The thread runs the engine only until the
 //! queue is empty. At other times it takes no CPU from the program, and no peer has to wake it.
+//!
+//! Buffered sends need it likewise. With a device that sends lost packets again, so does any send.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -48,7 +50,7 @@ pub fn review() {
     };
     let is_needed = {
         let mut pml = host().lock();
-        let is_needed = !pml.engine.has_delivered();
+        let is_needed = pml.is_lossy || pml.buffered > 0 || !pml.engine.has_delivered();
         // Under the engine's lock, so a thread that queues a copy after this sees the change.
         if ON_DUTY.swap(is_needed, Relaxed) == is_needed {
             return;
@@ -69,5 +71,14 @@ impl Courier {
             (None, false) => {}
         }
         Ok(())
+    }
+}
+
+/// Counts a buffered send that has been posted, or has ended.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_count_buffered(change: isize) {
+    host().lock().buffered += change;
+    if change > 0 && !is_on_duty() {
+        review();
     }
 }

@@ -58,6 +58,11 @@ pub fn filter(from: Route, tag: c_int) -> Filter {
     Filter::tagged(low_bits(from, tag)).ignoring(Tag::wide(ignored as u64, u32::MAX))
 }
 
+/// Takes every message of a communicator.
+pub fn all_of(communicator: u32) -> Filter {
+    Filter::tagged(u64::from(communicator) << 32).ignoring(Tag::wide(u32::MAX.into(), u32::MAX))
+}
+
 /// A stream, as the message that stands for it in matching describes it.
 #[derive(Clone, Copy)]
 pub struct Announced {

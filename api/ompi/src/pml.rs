@@ -21,6 +21,10 @@ pub struct Pml {
     /// By Open MPI's name for the process.
     peers: HashMap<u64, Peer>,
     pub last_stream: u32,
+    /// How many buffered sends are under way.
+    pub buffered: isize,
+    /// Some device may need our progress for a send that has completed.
+    pub is_lossy: bool,
 }
 
 /// What the context of a completion points to, kept in its label.
@@ -113,6 +117,8 @@ fn open() -> Result<Address> {
     let address = *engine.address();
     let pml = Pml {
         queue: engine.open_queue()?,
+        is_lossy: engine.has_lossy_device(),
+        buffered: 0,
         engine,
         peers: HashMap::new(),
         last_stream: 0,
@@ -121,6 +127,7 @@ fn open() -> Result<Address> {
         Arc::into_raw(try_arc(Hosted::new(pml))?).cast_mut(),
         Relaxed,
     );
+    courier::review();
     log::info!("Open MPI's messages take the PML");
     Ok(address)
 }
@@ -139,7 +146,9 @@ extern "C" fn tagwire_pml_close() {
     if !host.is_null() {
         // SAFETY: `open` made it so.
         let host = unsafe { Arc::from_raw(host) };
-        host.close(&[] as &[&Hosted<Pml>], None);
+        // A send whose request the program has freed may still be under way.
+        host.settle(&[&*host], None);
+        host.close(&[&*host], None);
     }
 }
 

@@ -1,13 +1,15 @@
 //! Polling the engine, and ending the transfers that it has completed.
 
+use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 use std::sync::atomic::{
     AtomicBool, AtomicU32,
     Ordering::{Acquire, Relaxed},
 };
 
-use tagwire::raw::host::{Guard, Idleness};
+use tagwire::raw::host::{Guard, Hosted, Idleness};
 use tagwire::raw::{Completion, OpKind};
 
 use crate::abi::{self, DONE, Status};
@@ -17,6 +19,8 @@ use crate::stream::Stream;
 use crate::transfer::{Ended, Staged, Staging, Transfer};
 use crate::{courier, failure};
 
+/// How many receives one poll ends with no entry in the queue.
+const MOST_FRESH: usize = 64;
 /// How often a blocking call runs Open MPI's other components: windows and nonblocking collectives.
 static OPAL_PROGRESS: Every<32> = Every(AtomicU32::new(0));
 static COURIER_REVIEW: Every<64> = Every(AtomicU32::new(0));
@@ -40,31 +44,68 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
     let Some(host) = pml::host_if_open() else {
         return 0;
     };
+    let fresh = &[const { Cell::new(MaybeUninit::uninit()) }; MOST_FRESH];
     let mut pml = host.lock();
-    let mut worked = pml.progress();
+    host.note_polled();
     let queue = pml.queue;
-    while let Some(completion) = pml.engine.pop(queue) {
-        worked = true;
-        let Completion { tag, data, .. } = completion;
-        if completion.label == label::PLAIN
-            && completion.error.is_none()
-            && Announced::by(tag, data).is_none()
-        {
-            drop(pml);
-            // SAFETY: that is what the label says.
-            let transfer = unsafe { Transfer::from_context(completion.context) };
-            transfer.end(envelope::status(tag, data, completion.stored), DONE);
-        } else {
-            complete(pml, completion);
-        }
-        pml = host.lock();
-    }
+    let (count, mut worked) = pml.engine.progress_into(
+        queue,
+        MOST_FRESH,
+        #[inline(always)]
+        move |index, completion| {
+            let end = plain_end(completion).map(MaybeUninit::new);
+            end.map(|end| fresh[index % MOST_FRESH].set(end)).is_some()
+        },
+    );
+    let has_entries = pml.engine.peek(queue).is_some();
     drop(pml);
+    for end in fresh.iter().take(count) {
+        // SAFETY: each one that was taken was written.
+        let (transfer, status) = unsafe { end.get().assume_init() };
+        transfer.end(status, DONE);
+    }
+    if has_entries {
+        worked = true;
+        read_queue(host);
+    }
     if courier::is_on_duty() && COURIER_REVIEW.is_due() {
         courier::review();
     }
     IDLENESS.note(worked);
     worked.into()
+}
+
+/// The transfer that a completion ends, and its status, if nothing else has to be done.
+#[inline(always)]
+fn plain_end(completion: &Completion) -> Option<(Transfer, Status)> {
+    let Completion { tag, data, .. } = *completion;
+    if completion.label != label::PLAIN
+        || completion.error.is_some()
+        || Announced::by(tag, data).is_some()
+    {
+        return None;
+    }
+    // SAFETY: that is what the label says.
+    let transfer = unsafe { Transfer::from_context(completion.context) };
+    Some((transfer, envelope::status(tag, data, completion.stored)))
+}
+
+#[inline(never)]
+fn read_queue(host: &Hosted<Pml>) {
+    loop {
+        let mut pml = host.lock();
+        let queue = pml.queue;
+        let Some(next) = pml.engine.peek(queue) else {
+            return;
+        };
+        if let Some((transfer, status)) = plain_end(&next) {
+            pml.engine.pop(queue);
+            drop(pml);
+            transfer.end(status, DONE);
+        } else {
+            complete_next(pml);
+        }
+    }
 }
 
 /// Polls until a transfer's `on_end` has set the flag.
@@ -90,7 +131,11 @@ pub fn take_turn(must_poll: bool) {
 
 /// Deals with any completion, and releases the lock.
 #[inline(never)]
-fn complete(mut pml: Guard<'_, Pml>, completion: Completion) {
+fn complete_next(mut pml: Guard<'_, Pml>) {
+    let queue = pml.queue;
+    let Some(completion) = pml.engine.pop(queue) else {
+        return;
+    };
     let ended = match completion.label {
         label::COPY => {
             let cause = pml.engine.explain(completion);

@@ -7,7 +7,7 @@ use tagwire::raw::{ClaimId, Engine, OpId, Post, Span};
 
 use crate::abi::{DONE, NOT_YET, Outcome, Route, Status};
 use crate::envelope::{self, Announced};
-use crate::pml::{host, label, quickly};
+use crate::pml::{host, host_if_open, label, quickly};
 use crate::stream::Stream;
 use crate::transfer::{Ended, Staging, Transfer};
 use crate::{failure, progress};
@@ -158,4 +158,14 @@ extern "C" fn tagwire_pml_cancel(transfer: Transfer) {
     if is_cancelled {
         progress::tagwire_pml_progress();
     }
+}
+
+/// Drops the messages that a communicator has left, since a later one will get its number.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_discard_all(communicator: u32) {
+    let Some(host) = host_if_open() else { return };
+    let (engine, filter) = (&mut host.lock().engine, envelope::all_of(communicator));
+    while let Ok(Some((claim, _))) = engine.claim(None, filter)
+        && engine.discard(claim).is_ok()
+    {}
 }

@@ -3,9 +3,6 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use tagwire::raw::Engine;
-use tagwire::raw::host::{Driven, Wait, Waited};
-
 use crate::Endpoint;
 use crate::abi::*;
 use crate::endpoint::{closed, timeout_of};
@@ -13,9 +10,6 @@ use crate::error::{Outcome, call, tell};
 use crate::library::{library, unlist};
 
 const SHORTEST_CLOSE: Duration = Duration::from_secs(1);
-
-/// Devices do not wake us when a link has drained.
-const DRAIN_CHECK: Duration = Duration::from_millis(1);
 
 impl Endpoint {
     /// Closes, even if that cuts sends short, which the result then says. Sends that have completed
@@ -26,9 +20,10 @@ impl Endpoint {
             .filter(|timeout| !timeout.is_zero())
             .map(|timeout| timeout.max(SHORTEST_CLOSE));
         let start = Instant::now();
-        let cut_short = !self.finish_pending(timeout.unwrap_or(grace))?;
-        let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(start.elapsed()));
         let others: Vec<_> = library().endpoints.iter().map(|it| &it.host).collect();
+        let cut_short = !self.host.settle(&others, Some(timeout.unwrap_or(grace)))
+            && self.with(|open| Ok(!open.requests.destinations().is_empty()))?;
+        let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(start.elapsed()));
         let delivered = self.host.close(&others, Some(left));
         self.free();
         if cut_short {
@@ -40,30 +35,13 @@ impl Endpoint {
         })
     }
 
-    /// Refuses new operations, and returns whether every send request completed in time.
-    fn finish_pending(&self, limit: Duration) -> Outcome<bool> {
-        let limit = self.with(|open| {
-            // A forked child must leave its parent's links alone.
-            Ok((!open.engine.platform().is_inherited()).then(|| {
-                open.engine.begin_close();
-                open.engine.close_timeout(Some(limit))
-            }))
-        })?;
-        if limit.is_none() {
-            return Ok(true);
-        }
-        let others: Vec<_> = library().endpoints.iter().map(|it| &it.host).collect();
-        let hosts = [others, vec![&self.host]].concat();
-        let mut wait = Wait::new(&self.wakeup, limit).looking_every(DRAIN_CHECK);
-        let waited = wait.until_here(&hosts, |slot| {
-            self.host.holds(slot) && slot.engine().is_none_or(Engine::is_settled)
-        });
-        self.with(|open| Ok(waited == Waited::Ready || open.requests.destinations().is_empty()))
-    }
-
-    /// From now on, every call finds the endpoint closed.
+    /// From now on, every call finds the endpoint closed. A forked child may never get the lock.
     pub(crate) fn free(&self) {
-        let open = self.host.lock().0.take();
+        let slot = match self.host.is_inherited() {
+            true => self.host.try_lock(),
+            false => Some(self.host.lock()),
+        };
+        let open = slot.and_then(|mut slot| slot.0.take());
         drop(open);
     }
 }

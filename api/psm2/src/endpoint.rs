@@ -61,7 +61,7 @@ impl Driven for Slot {
 impl Open {
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
-        let worked = self.engine.progress() | self.collect();
+        let worked = self.progress_requests();
         worked | (self.active.is_used && self.collect_active())
     }
 }

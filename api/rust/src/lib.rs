@@ -15,6 +15,8 @@
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 
+#![deny(unsafe_code)]
+
 pub mod catalog;
 mod job;
 pub mod names;

@@ -1,11 +1,12 @@
 //! The devices of one endpoint.
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::Device;
 use crate::memory::try_push;
-use crate::{Result, error};
+use crate::{Platform, Result, error};
 
 /// The endpoint keeps a bit for each device.
 const MOST: usize = 32;
@@ -18,6 +19,8 @@ pub struct Devices<F> {
     order: Vec<Option<Box<dyn Device>>>,
     /// A bit for each place whose device may touch the buffers of operations.
     trusted: u32,
+    /// The platform that the trusted devices were opened on.
+    opener: Option<Arc<dyn Platform>>,
 }
 
 impl<F> Default for Devices<F> {
@@ -26,6 +29,7 @@ impl<F> Default for Devices<F> {
             primary: None,
             order: Vec::new(),
             trusted: 0,
+            opener: None,
         }
     }
 }
@@ -69,6 +73,25 @@ impl<F: Device> Devices<F> {
     #[allow(unsafe_code)]
     pub unsafe fn push_primary_trusted(&mut self, device: F) -> Result<()> {
         self.push_primary(device).map(|()| self.trust_last())
+    }
+
+    /// Lets a forked child leave the trusted devices, which are its parent's, as they are.
+    ///
+    /// # Safety
+    /// `platform` says that it [is inherited](Platform::is_inherited) only in a forked child of the
+    /// process that opened every trusted device.
+    #[allow(unsafe_code)]
+    pub unsafe fn set_opener(&mut self, platform: Arc<dyn Platform>) {
+        self.opener = Some(platform);
+    }
+
+    /// Whether they are the parent's. Trusted devices that are left alone may go on touching
+    /// buffers, so the word of just any `platform` is not enough for them.
+    pub(crate) fn are_inherited(&self, platform: &dyn Platform) -> bool {
+        match &self.opener {
+            Some(opener) => opener.is_inherited(),
+            None => self.trusted == 0 && platform.is_inherited(),
+        }
     }
 
     fn trust_last(&mut self) {

@@ -5,12 +5,14 @@
 //! the device; the device answers through a [`Sink`], only inside `poll` and `tick`.
 
 mod list;
+mod run;
 mod sink;
 
 use alloc::boxed::Box;
 
 pub(crate) use list::DeviceList;
 pub use list::Devices;
+pub use run::{Run, RunSink};
 pub use sink::{Flow, Sink};
 
 use crate::address::{Address, Routes};
@@ -80,6 +82,11 @@ pub trait Device: Send {
     /// The sizes at which it does best.
     fn limits(&self) -> Limits;
 
+    /// Whether what it accepts may need further polls to arrive, as it has to be sent again.
+    fn is_lossy(&self) -> bool {
+        false
+    }
+
     /// Adds what peers need in order to reach it. Called once, before `start`.
     fn advertise(&mut self, _routes: &mut Routes) {}
 
@@ -135,6 +142,26 @@ pub trait Device: Send {
         Self: Sized,
     {
         self.poll(sink)
+    }
+
+    /// `poll`, for a sink that takes runs. The endpoint calls this on its primary device.
+    #[doc(hidden)]
+    #[inline]
+    fn poll_runs(&mut self, sink: &mut impl RunSink) -> bool
+    where
+        Self: Sized,
+    {
+        self.poll(sink.plain())
+    }
+
+    /// Like [`send`](Self::send), but it may also refuse what is not at its quickest.
+    #[doc(hidden)]
+    #[inline]
+    fn send_short(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool
+    where
+        Self: Sized,
+    {
+        self.send(link, header, payload)
     }
 
     /// Shows `take` the next bytes of a link's stream, if they are at hand without a poll, and

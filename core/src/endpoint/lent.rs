@@ -4,9 +4,9 @@ use core::mem::{ManuallyDrop, MaybeUninit};
 
 /// A buffer that the engine may be using. It is not a plain `B`, as moving a `Box` or a `&mut`
 /// would claim that nothing else points into it.
-pub(super) struct Lent<B>(MaybeUninit<B>);
+pub(super) struct InUse<B>(MaybeUninit<B>);
 
-impl<B> Lent<B> {
+impl<B> InUse<B> {
     #[inline(always)]
     pub fn new(buffer: B) -> Self {
         Self(MaybeUninit::new(buffer))
@@ -25,7 +25,7 @@ impl<B> Lent<B> {
     }
 }
 
-impl<B> Drop for Lent<B> {
+impl<B> Drop for InUse<B> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: it is there, as `into_inner` skips this.

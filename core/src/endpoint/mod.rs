@@ -43,7 +43,7 @@ use crate::slab::Slab;
 use crate::{
     Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
 };
-use lent::{Lent, without_unwinding};
+use lent::{InUse, without_unwinding};
 use op::{Handles, Plan, Started};
 
 /// One party to a job. One thread owns it, and it takes no lock.
@@ -192,7 +192,7 @@ impl<F: Device> Endpoint<F> {
         if plan.is_receive() {
             self.share_time();
         }
-        let mut buffer = Lent::new(buffer);
+        let mut buffer = InUse::new(buffer);
         // SAFETY: the post cannot unwind, and from then on `guard` ends the operation before the
         // buffer goes.
         let post = || unsafe { self.post(plan, handles, buffer.get_mut(), Post::default()) };

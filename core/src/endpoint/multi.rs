@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::lent::{Lent, without_unwinding};
+use super::lent::{InUse, without_unwinding};
 use super::orphans::{Owner, Resource};
 use super::{Endpoint, Failed};
 use crate::device::Device;
@@ -37,7 +37,7 @@ impl Drop for MultiReceive {
     fn drop(&mut self) {
         self.owner.abandon(
             Resource::Queue(self.queue),
-            Lent::new(core::mem::take(&mut self.buffer)),
+            InUse::new(core::mem::take(&mut self.buffer)),
         );
     }
 }

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use spin::Mutex;
 
-use super::lent::Lent;
+use super::lent::InUse;
 use crate::device::Device;
 use crate::engine::{ClaimId, Engine, OpId, Queue};
 use crate::memory::{try_arc, try_box, try_push};
@@ -44,14 +44,14 @@ pub(super) struct Owner(Arc<DropList>);
 
 impl Owner {
     /// With no memory to note the buffer in, it is leaked, which is safe.
-    pub fn abandon<B: Send + 'static>(&self, resource: Resource, buffer: Lent<B>) {
+    pub fn abandon<B: Send + 'static>(&self, resource: Resource, buffer: InUse<B>) {
         let buffer = ManuallyDrop::new(buffer);
-        let Ok(place) = try_box(MaybeUninit::<Lent<B>>::uninit()) else {
+        let Ok(place) = try_box(MaybeUninit::<InUse<B>>::uninit()) else {
             return;
         };
         let mut orphans = self.0.orphans.lock();
         if orphans.try_reserve(1).is_ok() {
-            let buffer: Box<Lent<B>> = Box::write(place, ManuallyDrop::into_inner(buffer));
+            let buffer: Box<InUse<B>> = Box::write(place, ManuallyDrop::into_inner(buffer));
             orphans.push(Orphan {
                 resource,
                 _buffer: buffer,

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::Endpoint;
-use super::lent::Lent;
+use super::lent::InUse;
 use super::orphans::{Owner, Resource};
 use crate::device::Device;
 use crate::engine::{Buffers, ClaimId, Engine, OpId, Post};
@@ -40,7 +40,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(owner) = &self.owner {
-            owner.abandon(Resource::Claim(self.id), Lent::new(()));
+            owner.abandon(Resource::Claim(self.id), InUse::new(()));
         }
     }
 }

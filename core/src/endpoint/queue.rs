@@ -5,7 +5,7 @@ use core::fmt;
 use spin::Mutex;
 
 use super::contexts::Contexts;
-use super::lent::Lent;
+use super::lent::InUse;
 use super::op::Started;
 use super::orphans::{Owner, Resource};
 use super::{Endpoint, Failed, Op};
@@ -29,7 +29,7 @@ struct Submitted<B> {
     context: u64,
     quiet: bool,
     op: Option<OpId>,
-    buffer: Lent<B>,
+    buffer: InUse<B>,
 }
 
 /// The end of a submitted operation.
@@ -80,7 +80,7 @@ impl<B: Send> Drop for Queue<B> {
     fn drop(&mut self) {
         self.owner.abandon(
             Resource::Queue(self.queue),
-            Lent::new(core::mem::take(&mut self.submitted)),
+            InUse::new(core::mem::take(&mut self.submitted)),
         );
     }
 }
@@ -119,7 +119,7 @@ impl<F: Device> Endpoint<F> {
             context,
             quiet,
             op: None,
-            buffer: Lent::new(op.buffer),
+            buffer: InUse::new(op.buffer),
         };
         let index = queue.submitted.insert(submitted).map_err(|error| Failed {
             error,

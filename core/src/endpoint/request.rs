@@ -4,7 +4,7 @@ use core::fmt;
 use core::mem::ManuallyDrop;
 use core::time::Duration;
 
-use super::lent::Lent;
+use super::lent::InUse;
 use super::op::Started;
 use super::orphans::{Owner, Resource};
 use super::{Endpoint, Op, Source, Target};
@@ -18,7 +18,7 @@ use crate::{Envelope, Error, Filter, Instant, Peer, Result, Status};
 /// the buffer is freed when the operation has ended. Forgetting it leaks the buffer.
 #[must_use = "only waiting for a request tells whether it succeeded"]
 pub struct Request<B: Send + 'static> {
-    buffer: ManuallyDrop<Lent<B>>,
+    buffer: ManuallyDrop<InUse<B>>,
     state: State,
 }
 
@@ -70,7 +70,7 @@ impl<B: Send + 'static> Request<B> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn into_parts(self) -> (Lent<B>, State) {
+    fn into_parts(self) -> (InUse<B>, State) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is moved out once, and `this` is never dropped.
         unsafe { (core::ptr::read(&*this.buffer), core::ptr::read(&this.state)) }
@@ -103,7 +103,7 @@ impl<F: Device> Endpoint<F> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Send + 'static>(&mut self, op: Op<B>) -> Result<Request<B>, Failed<B>> {
         let is_receive = op.plan.is_receive();
-        let mut buffer = ManuallyDrop::new(Lent::new(op.buffer));
+        let mut buffer = ManuallyDrop::new(InUse::new(op.buffer));
         // SAFETY: the request owns the buffer, and gives it up only after the operation has ended.
         // If anything unwinds first, it is leaked.
         let posted = unsafe { self.post(op.plan, op.handles, buffer.get_mut(), Post::default()) };

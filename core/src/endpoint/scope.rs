@@ -6,7 +6,7 @@ use core::ops::Deref;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::lent::{Lent, without_unwinding};
+use super::lent::{InUse, without_unwinding};
 use super::op::Started;
 use super::{Borrowed, Endpoint, Op};
 use crate::device::Device;
@@ -80,7 +80,7 @@ type Brand<'scope> = PhantomData<fn(&'scope ()) -> &'scope ()>;
 
 /// An operation of a scope. Waiting for it is optional, and gives its borrow back early.
 pub struct Scoped<'scope, B> {
-    buffer: Lent<B>,
+    buffer: InUse<B>,
     started: Result<Status, u32>,
     scope: Brand<'scope>,
 }
@@ -118,7 +118,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start<B: Borrowed + 'env>(&mut self, op: Op<B>) -> Result<Scoped<'scope, B>> {
         self.pending.reserve()?;
-        let mut buffer = Lent::new(op.buffer);
+        let mut buffer = InUse::new(op.buffer);
         // SAFETY: the bytes are borrowed for `'env`. The post cannot unwind, and from then on the
         // scope knows of the operation and outlasts it.
         let post = || unsafe {

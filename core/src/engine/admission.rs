@@ -104,7 +104,7 @@ impl InFlight {
         self.late_error.is_some()
     }
 
-    pub fn take_late_error(&mut self) -> Option<ErrorKind> {
-        self.late_error.take()
+    pub fn late_error(&mut self) -> &mut Option<ErrorKind> {
+        &mut self.late_error
     }
 }

@@ -230,6 +230,15 @@ impl LentSpan {
         // SAFETY: the promise made to `new`.
         unsafe { self.0.store(bytes) }
     }
+
+    /// Stores `bytes`, if they are at most 32 and fit, with no call.
+    #[inline(always)]
+    pub fn store_short(self, bytes: &[u8]) {
+        if bytes.len() <= 32 && bytes.len() <= self.0.len {
+            // SAFETY: the promise made to `new`.
+            unsafe { crate::memory::copy_short(bytes, self.0.start) }
+        }
+    }
 }
 
 /// Lets a trusted device write into the spare room of `bytes`, up to `most`, and keeps what it wrote.

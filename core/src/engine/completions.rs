@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 
 use super::entry::{Entry, NAMELESS};
 use super::post::{CounterId, Flags, OpId, Post, Queue};
-use super::ring::Ring;
+use super::row::{Row, Rows};
 use crate::config::MAX_OPERATIONS;
 use crate::hash::fold;
 use crate::memory::try_push;
@@ -17,8 +17,7 @@ use crate::slab::is_oversized;
 use crate::{Counter, Error, ErrorKind, Result, error};
 
 pub(super) struct Completions {
-    /// By the number of their queue. Those of `KEEP` and `NONE` never open.
-    rings: Vec<Ring>,
+    rows: Rows,
     counters: Vec<Counter>,
     /// Entries that were taken off their queue, for [`take`](Self::take).
     set_aside: HashTable<(OpId, Entry)>,
@@ -28,12 +27,8 @@ pub(super) struct Completions {
 
 impl Completions {
     pub fn new(limit: Option<usize>) -> Result<Self> {
-        let mut rings = Vec::new();
-        rings.try_reserve(Queue::BUILT_IN)?;
-        rings.resize_with(Queue::BUILT_IN, Ring::default);
-        rings[usize::from(Queue::REMOTE.0)].open();
         Ok(Self {
-            rings,
+            rows: Rows::new()?,
             counters: Vec::new(),
             set_aside: HashTable::new(),
             limit,
@@ -41,22 +36,22 @@ impl Completions {
     }
 
     #[inline(always)]
-    pub fn ring(&mut self, queue: Queue) -> Option<&mut Ring> {
-        self.rings.get_mut(usize::from(queue.0))
+    pub fn row(&mut self, queue: Queue) -> Option<&mut Row> {
+        self.rows.get_mut(queue)
     }
 
     /// Promises room with no [`prepare`](Self::prepare), or returns false.
     #[inline(always)]
     pub fn try_promise(&mut self, queue: Queue) -> bool {
-        !is_listed(queue) || self.ring(queue).is_some_and(Ring::try_promise)
+        self.rows.try_promise(queue)
     }
 
     /// Makes room for one more promise. A post to a queue that is not open is changed to go nowhere.
     pub fn prepare(&mut self, post: &mut Post) -> Result<()> {
-        self.check_limit(|| self.rings.iter().map(Ring::promised).sum())?;
-        match self.ring(post.queue) {
-            Some(ring) if ring.is_open() => ring.make_room()?,
-            _ if is_listed(post.queue) => post.queue = Queue::NONE,
+        self.check_limit(|| self.rows.iter().map(Row::promised).sum())?;
+        match self.row(post.queue) {
+            Some(row) if row.is_open() => row.make_room()?,
+            _ if post.queue.is_listed() => post.queue = Queue::NONE,
             _ => {}
         }
         Ok(())
@@ -73,15 +68,15 @@ impl Completions {
     /// Keeps room for an operation's entry, until it is finished or the promise is withdrawn.
     #[inline(always)]
     pub fn promise(&mut self, queue: Queue) {
-        if is_listed(queue) {
-            self.rings[usize::from(queue.0)].promise();
+        if let Some(row) = self.row(queue).filter(|_| queue.is_listed()) {
+            row.promise();
         }
     }
 
     #[inline(always)]
     pub fn withdraw(&mut self, queue: Queue) {
-        if is_listed(queue) {
-            self.rings[usize::from(queue.0)].withdraw();
+        if let Some(row) = self.row(queue).filter(|_| queue.is_listed()) {
+            row.withdraw(1);
         }
     }
 
@@ -91,9 +86,9 @@ impl Completions {
     pub fn finish(&mut self, id: OpId, post: Post, entry: Entry) -> bool {
         self.count(post.counter, entry.error());
         let is_wanted = !post.flags.contains(Flags::QUIET) || entry.is_noteworthy();
-        match self.ring(post.queue) {
-            Some(ring) if ring.is_open() && is_wanted => {
-                ring.push(id, entry);
+        match self.row(post.queue) {
+            Some(row) if row.is_open() && is_wanted => {
+                row.push(id, entry);
                 false
             }
             _ => {
@@ -106,9 +101,9 @@ impl Completions {
     /// Reports a success that came within its call. If it leaves an entry, its queue was prepared.
     pub fn finish_at_once(&mut self, post: Post, entry: Entry) {
         self.count(post.counter, None);
-        if let Some(ring) = self.ring(post.queue).filter(|_| leaves_entry(post)) {
-            ring.promise();
-            ring.push(NAMELESS, entry);
+        if let Some(row) = self.row(post.queue).filter(|_| leaves_entry(post)) {
+            row.promise();
+            row.push(NAMELESS, entry);
         }
     }
 
@@ -130,12 +125,12 @@ impl Completions {
 
     #[inline(always)]
     pub fn pop(&mut self, queue: Queue) -> Option<(OpId, Entry)> {
-        self.ring(queue)?.pop()
+        self.row(queue)?.pop()
     }
 
     #[inline(always)]
     pub fn peek(&self, queue: Queue) -> Option<&Entry> {
-        Some(&self.rings.get(usize::from(queue.0))?.unread().first()?.1)
+        Some(&self.rows.get(queue)?.unread().first()?.1)
     }
 
     /// Moves the oldest entry of a queue to where [`take`](Self::take) finds it at once.
@@ -165,51 +160,33 @@ impl Completions {
         if let Ok(found) = self.set_aside.find_entry(fold(id.0, 0), |it| it.0 == id) {
             return Some(found.remove().0.1);
         }
-        self.rings.iter_mut().find_map(|ring| ring.take(id))
+        self.rows.iter_mut().find_map(|row| row.take(id))
     }
 
     /// Every entry that has not been read.
     pub fn unread(&self) -> impl Iterator<Item = &Entry> {
-        let listed = self.rings.iter().flat_map(Ring::unread);
+        let listed = self.rows.iter().flat_map(Row::unread);
         listed.chain(&self.set_aside).map(|(_, entry)| entry)
     }
 
     pub fn unread_count(&self) -> usize {
-        let listed: usize = self.rings.iter().map(|ring| ring.unread().len()).sum();
+        let listed: usize = self.rows.iter().map(|row| row.unread().len()).sum();
         listed + self.set_aside.len()
     }
 
     /// How many operations that report to `queue` have yet to end, unless it is one that lists nothing.
     pub fn pending(&self, queue: Queue) -> Option<usize> {
-        let ring = self
-            .rings
-            .get(usize::from(queue.0))
-            .filter(|it| it.is_open());
-        is_listed(queue).then(|| ring.map_or(0, Ring::pending))
+        let row = self.rows.get(queue).filter(|it| it.is_open());
+        queue.is_listed().then(|| row.map_or(0, Row::pending))
     }
 
-    /// A number is used again only when the last operation of its old queue has ended.
     pub fn open_queue(&mut self) -> Result<Queue> {
-        let is_free = |at: &usize| !self.rings[*at].is_open() && self.rings[*at].pending() == 0;
-        let free = (Queue::BUILT_IN..self.rings.len()).find(is_free);
-        let place = free.unwrap_or(self.rings.len());
-        let number = u16::try_from(place)
-            .map_err(|_| error!(Exhausted, "an endpoint has at most 65,533 queues"))?;
-        if free.is_none() {
-            try_push(&mut self.rings, Ring::default())?;
-        }
-        self.rings[place].open();
-        Ok(Queue(number))
+        self.rows.open()
     }
 
     pub fn close_queue(&mut self, queue: Queue) {
-        let place = usize::from(queue.0);
-        if let Some(ring) = self
-            .rings
-            .get_mut(place)
-            .filter(|_| place >= Queue::BUILT_IN)
-        {
-            ring.close();
+        if let Some(row) = (self.row(queue)).filter(|_| usize::from(queue.0) >= Queue::BUILT_IN) {
+            row.close();
         }
     }
 
@@ -243,12 +220,12 @@ impl Completions {
     }
 
     pub fn is_oversized(&self) -> bool {
-        self.rings.iter().any(Ring::is_oversized)
+        self.rows.iter().any(Row::is_oversized)
     }
 
     /// Gives back the memory of a burst.
     pub fn trim(&mut self) {
-        self.rings.iter_mut().for_each(Ring::trim);
+        self.rows.iter_mut().for_each(Row::trim);
         if self.set_aside.is_empty() && is_oversized(0, self.set_aside.capacity()) {
             self.set_aside = HashTable::new();
         }
@@ -264,15 +241,10 @@ fn too_many(limit: usize) -> Error {
     )
 }
 
-#[inline(always)]
-fn is_listed(queue: Queue) -> bool {
-    queue.0 > Queue::NONE.0
-}
-
 /// Whether the success of an operation leaves an entry in a queue.
 #[inline(always)]
 pub(super) fn leaves_entry(post: Post) -> bool {
-    is_listed(post.queue) && !post.flags.contains(Flags::QUIET)
+    post.queue.is_listed() && !post.flags.contains(Flags::QUIET)
 }
 
 #[cfg(test)]

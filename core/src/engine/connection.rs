@@ -12,7 +12,7 @@ use super::transmit::Tx;
 use super::windows::{OwnWindows, PeerWindows};
 use crate::device::Device;
 use crate::matching::Posted;
-use crate::wire::{self, Body};
+use crate::wire::{self, Body, Release};
 use crate::{Instant, Peer, Result};
 
 /// How many batches one connection sends before the others, and the caller, get a turn.
@@ -87,7 +87,7 @@ impl Connection {
                     self.tx.on_credit(credit);
                 }
                 Control::Gate(gate) => self.on_gate(gate)?,
-                Control::Release => self.is_released_by_peer = true,
+                Control::Release(release) => self.on_release(release),
             }
         }
         Ok(())
@@ -207,6 +207,19 @@ impl Connection {
         self.rx.transfers().detach();
         self.windows = PeerWindows::default();
         self.windows_offered = 0;
+    }
+
+    fn on_release(&mut self, release: Release) {
+        match release.step {
+            Release::ASK => self.is_released_by_peer = true,
+            Release::WITHDRAW => {
+                self.is_released_by_peer = false;
+                self.tx.frame(Release {
+                    step: Release::AGREE,
+                });
+            }
+            _ => self.tx.on_release_withdrawn(),
+        }
     }
 
     #[cold]

@@ -10,6 +10,7 @@ use super::poller::DeviceKind;
 use super::post::Policy;
 use super::state::State;
 use super::transmit::Route;
+use crate::address::Routes;
 use crate::device::{Limits, MAX_INJECT};
 use crate::handshake::Refusal;
 use crate::wire::Credit;
@@ -53,7 +54,10 @@ impl State {
     /// Makes sure that the peer has a connection that is not idle, though perhaps no link yet.
     pub fn need_link(&mut self, peer: Peer) -> Result<()> {
         self.local.check_open()?;
-        if self.is_active(peer) {
+        if let Some(connection) = self.peers.get_mut(peer).filter(|it| !it.link.is_idle()) {
+            if connection.tx.withdraw_release() {
+                self.peers.schedule(peer);
+            }
             return Ok(());
         }
         self.peers.address(peer)?;
@@ -163,8 +167,13 @@ impl State {
     /// Dials again if the peer has restarted elsewhere. Its old address may never answer, and until
     /// then our attempt would keep its own out.
     fn follow(&mut self, peer: Peer, remote: &Address) {
+        // At first contact we may know only some of its routes, or none.
+        let is_elsewhere = self.peers.address(peer).is_ok_and(|known| {
+            *known.routes() != Routes::default() && !known.routes().meet(remote.routes())
+        });
         if self.has_moved(peer, remote)
             && let Some(connection) = self.peers.get_mut(peer)
+            && (is_elsewhere || connection.link.opened() > 0)
             && !connection.link.attempts().is_empty()
             && !connection.link.has_sent_early()
         {
@@ -281,6 +290,7 @@ impl State {
             }
         }
         log::info!("connected to peer {} over {}", peer.0, kind.name);
+        self.local.has_news = true;
         self.poller.set_polled(path.device, true);
         self.peers.schedule(peer);
     }

@@ -9,7 +9,7 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | Vocabulary | `post`, `buffers`, `pool`, `credit`, `entry`, `ring` |
+//! | Vocabulary | `post`, `buffers`, `pool`, `credit`, `entry`, `row` |
 //! | Parts of the endpoint | `completions`, `records`, `receives`, `arrivals`, `outgoing`, `target`, `windows`, `triggers`, `poller`, gathered in `tables` |
 //! | Parts of a connection | `link`, `checkpoint`, `outbox`, `admission`, `transmit`, `transfers`, `receive`, gathered in `connection` and listed in `peers` |
 //! | What ties them together | `state`, `lifecycle`, `sink`, `pairing`, `teardown`, `service`, `progress` |
@@ -42,7 +42,7 @@ mod progress;
 mod receive;
 mod receives;
 mod records;
-mod ring;
+mod row;
 mod service;
 mod sink;
 mod state;

@@ -43,7 +43,7 @@ pub(super) struct Failure {
     pub is_probed: bool,
 }
 
-struct Entry {
+struct Known {
     address: Address,
     marks: Marks,
     failure: Option<Failure>,
@@ -59,7 +59,7 @@ pub(super) struct Peers {
     has_fresh_work: bool,
     /// Connections with a timer.
     watched: VecDeque<Peer>,
-    entries: Vec<Entry>,
+    entries: Vec<Known>,
     by_id: HashTable<u32>,
     connected: usize,
     last_epoch: u32,
@@ -121,7 +121,7 @@ impl Peers {
         self.by_id.try_reserve(1, rehash)?;
         self.by_id
             .insert_unique(fold(address.id(), 0), peer.0, rehash);
-        let entry = Entry {
+        let entry = Known {
             address: *address,
             marks: Marks::empty(),
             failure: None,
@@ -137,7 +137,7 @@ impl Peers {
     }
 
     pub fn address(&self, peer: Peer) -> Result<&Address> {
-        let is_known = |entry: &&Entry| !entry.marks.contains(Marks::FORGOTTEN);
+        let is_known = |entry: &&Known| !entry.marks.contains(Marks::FORGOTTEN);
         let entry = self.entries.get(peer.0 as usize).filter(is_known);
         entry
             .map(|entry| &entry.address)
@@ -231,7 +231,7 @@ impl Peers {
             return;
         };
         self.stay(peer);
-        if connection.link.opened() > 0 {
+        if connection.link.has_carried() {
             self.mark(peer, Marks::HAD_LINK);
         }
         let posted = core::mem::take(connection.rx.posted());

@@ -215,16 +215,22 @@ impl Poller {
 
     /// Has the timers run as soon as they may.
     pub fn hasten_timers(&mut self) {
-        self.next_timer = self.next_timer.min(self.last_timer + TIMER_GRAIN);
+        self.need_timers(Instant(0));
     }
 
     pub fn are_timers_due(&self, timer_time: Instant) -> bool {
         timer_time >= self.next_timer
     }
 
-    pub fn note_timers_ran(&mut self, timer_time: Instant, next: Instant) {
+    /// Starts a run of the timers, during which they may be hastened again.
+    pub fn begin_timers(&mut self, timer_time: Instant) {
         self.last_timer = timer_time;
-        self.next_timer = next.max(timer_time + TIMER_GRAIN);
+        self.next_timer = Instant::NEVER;
+    }
+
+    /// Has the timers run by then, or as soon after as they may.
+    pub fn need_timers(&mut self, by: Instant) {
+        self.next_timer = self.next_timer.min(by.max(self.last_timer + TIMER_GRAIN));
     }
 
     /// Makes the next progress tick, and returns when the timers need one.
@@ -310,6 +316,15 @@ mod tests {
         assert_eq!(poller.timer_time(at(60_000)), at(1050));
         poller.expect_back(at(65_000));
         assert_eq!(poller.timer_time(at(65_000)), at(6050));
+    }
+
+    #[test]
+    fn a_timer_that_is_set_while_the_timers_run_stays_set() {
+        let mut poller = Poller::default();
+        poller.begin_timers(at(100));
+        poller.hasten_timers();
+        poller.need_timers(Instant::NEVER);
+        assert_eq!(poller.arm(), at(110));
     }
 
     #[test]

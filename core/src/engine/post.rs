@@ -59,6 +59,12 @@ impl Queue {
     /// Where puts with immediate data are reported, unless their context says otherwise.
     pub const REMOTE: Self = Self(2);
     pub(super) const BUILT_IN: usize = 3;
+
+    /// Whether its completions get entries.
+    #[inline(always)]
+    pub(super) fn is_listed(self) -> bool {
+        self.0 > Self::NONE.0
+    }
 }
 
 /// A [`Counter`](crate::Counter) that an engine knows.

@@ -18,11 +18,13 @@ const TRIM_CHECK: Duration = Duration::from_secs(1);
 const LONGEST_TRIM_CHECK: Duration = Duration::from_secs(64);
 
 impl State {
+    /// Returns whether a tick brought news, which a thread that sleeps on us must hear of.
     #[inline(never)]
-    pub fn look_at_clock(&mut self, devices: &mut dyn DeviceList) {
+    pub fn look_at_clock(&mut self, devices: &mut dyn DeviceList) -> bool {
         let Some(now) = self.poller.begin_tick(&*self.local.platform) else {
-            return;
+            return false;
         };
+        self.local.has_news = false;
         for place in 0..devices.count() {
             self.tick_device(place, now, devices);
         }
@@ -33,6 +35,7 @@ impl State {
         if now >= self.local.next_trim.0 {
             self.trim(now);
         }
+        self.local.has_news
     }
 
     #[inline(never)]
@@ -49,7 +52,7 @@ impl State {
     }
 
     fn run_timers(&mut self, now: Instant, devices: &mut dyn DeviceList) {
-        let mut next = Instant::NEVER;
+        self.poller.begin_timers(now);
         for _ in 0..self.peers.watched() {
             let Some(peer) = self.peers.next_watched() else {
                 break;
@@ -60,9 +63,8 @@ impl State {
             if own != Instant::NEVER {
                 self.peers.watch(peer);
             }
-            next = next.min(own);
+            self.poller.need_timers(own);
         }
-        self.poller.note_timers_ran(now, next);
     }
 
     fn run_timers_of(&mut self, peer: Peer, now: Instant) -> Instant {
@@ -117,13 +119,16 @@ impl State {
             _ if is_asked => tx.is_idle() && is_served && tx.has_drained(device),
             None => return Instant::NEVER,
             Some(_) if tx.is_released() => return Instant::NEVER,
-            Some(_) if tx.is_idle() && tx.is_flowing() && tx.release() => {
+            Some(_) if tx.is_idle() && tx.is_flowing() && tx.is_revised() => {
+                tx.release();
                 self.peers.schedule(peer);
                 return Instant::NEVER;
             }
+            // Only a Release keeps what the peer has sent. Revision 0 has none, so its link stays.
+            Some(_) if tx.has_credit_come() && !tx.is_revised() => return Instant::NEVER,
+            Some(_) if tx.has_credit_come() && tx.is_idle() => false,
             Some(deadline) => {
-                let is_known = tx.has_credit_come() || connection.link.is_idle();
-                let is_over = is_known && tx.is_idle() && is_served;
+                let is_over = connection.link.is_idle() && tx.is_idle() && is_served;
                 (is_over || now >= deadline) && tx.has_delivered(device)
             }
         };

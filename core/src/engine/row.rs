@@ -1,21 +1,21 @@
-//! The entries of one completion queue.
+//! The entries of completion queues.
 //!
-//! They lie in a row, which starts again from its first slot whenever it has been read to its end.
+//! Those of one queue lie in a row, which starts again from its first slot whenever it has been read to its end.
 //! So a caller that keeps up uses the same few cache lines, and reads its entries as one slice.
 
 use alloc::vec::Vec;
 
 use super::entry::{Entry, NAMELESS};
-use super::post::OpId;
-use crate::Result;
-use crate::memory::try_vec;
+use super::post::{OpId, Queue};
+use crate::memory::{try_push, try_vec};
 use crate::slab::is_oversized;
+use crate::{Result, error};
 
 const FEWEST_SLOTS: usize = 8;
 
 /// `head <= tail <= end <= slots.len()` while it is open. One that is not has no slots.
 #[derive(Default)]
-pub(super) struct Ring {
+pub(super) struct Row {
     slots: Vec<(OpId, Entry)>,
     head: usize,
     tail: usize,
@@ -24,7 +24,7 @@ pub(super) struct Ring {
     is_open: bool,
 }
 
-impl Ring {
+impl Row {
     pub fn is_open(&self) -> bool {
         self.is_open
     }
@@ -82,8 +82,8 @@ impl Ring {
     }
 
     #[inline(always)]
-    pub fn withdraw(&mut self) {
-        self.end -= 1;
+    pub fn withdraw(&mut self, promises: usize) {
+        self.end -= promises;
     }
 
     /// Whether an operation that has a promise can [`push`](Self::push), which is while it is open.
@@ -103,6 +103,11 @@ impl Ring {
     #[inline(always)]
     pub fn unread(&self) -> &[(OpId, Entry)] {
         self.slots.get(self.head..self.tail).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.head == self.tail
     }
 
     /// Drops the oldest `count` entries.
@@ -162,25 +167,87 @@ impl Ring {
     }
 }
 
+/// The rows of all queues, by number. Those of `KEEP` and `NONE` never open.
+pub(super) struct Rows {
+    /// That of the first queue to be opened. Most callers have no other, so it is not behind a pointer.
+    usual: Row,
+    /// Its place here is unused.
+    others: Vec<Row>,
+}
+
+impl Rows {
+    pub fn new() -> Result<Self> {
+        let (usual, mut others) = (Row::default(), Vec::new());
+        others.try_reserve(Queue::BUILT_IN + 1)?;
+        others.resize_with(Queue::BUILT_IN + 1, Row::default);
+        others[usize::from(Queue::REMOTE.0)].open();
+        Ok(Self { usual, others })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, queue: Queue) -> Option<&Row> {
+        match usize::from(queue.0) {
+            Queue::BUILT_IN => Some(&self.usual),
+            place => self.others.get(place),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, queue: Queue) -> Option<&mut Row> {
+        match usize::from(queue.0) {
+            Queue::BUILT_IN => Some(&mut self.usual),
+            place => self.others.get_mut(place),
+        }
+    }
+
+    /// [`Row::try_promise`], which a queue that lists nothing always keeps.
+    #[inline(always)]
+    pub fn try_promise(&mut self, queue: Queue) -> bool {
+        if usize::from(queue.0) == Queue::BUILT_IN {
+            return self.usual.try_promise();
+        }
+        !queue.is_listed() || self.get_mut(queue).is_some_and(Row::try_promise)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Row> {
+        self.others.iter().chain([&self.usual])
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+        self.others.iter_mut().chain([&mut self.usual])
+    }
+
+    /// A number is used again only when the last operation of its old queue has ended.
+    pub fn open(&mut self) -> Result<Queue> {
+        let is_free = |row: &Row| !row.is_open() && row.pending() == 0;
+        let mut queues = (Queue::BUILT_IN as u16..=u16::MAX).map(Queue);
+        let queue = queues.find(|queue| self.get(*queue).is_none_or(is_free));
+        let queue =
+            queue.ok_or_else(|| error!(Exhausted, "an endpoint has at most 65,533 queues"))?;
+        if self.get(queue).is_none() {
+            try_push(&mut self.others, Row::default())?;
+        }
+        self.get_mut(queue).into_iter().for_each(Row::open);
+        Ok(queue)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_reader_that_always_lags_gets_its_entries_in_order_from_bounded_memory() {
-        let mut ring = Ring::default();
-        ring.open();
+        let mut row = Row::default();
+        row.open();
         for id in 0..10_000 {
-            ring.make_room().unwrap();
-            assert!(ring.try_promise());
-            ring.push(OpId(id), Entry::BLANK);
+            row.make_room().unwrap();
+            assert!(row.try_promise());
+            row.push(OpId(id), Entry::BLANK);
             if id >= 5 {
-                assert_eq!(ring.pop().unwrap().0, OpId(id - 5));
+                assert_eq!(row.pop().unwrap().0, OpId(id - 5));
             }
         }
-        assert_eq!(
-            (ring.slots.len(), ring.promised(), ring.pending()),
-            (16, 5, 0)
-        );
+        assert_eq!((row.slots.len(), row.promised(), row.pending()), (16, 5, 0));
     }
 }

@@ -3,12 +3,13 @@
 use alloc::boxed::Box;
 use core::mem::MaybeUninit;
 
-use super::credit::cost;
+use super::credit::{RECORD, cost};
 use super::link::{Path, Purpose};
-use super::receives::Delivery;
+use super::post::Completion;
+use super::receives::{Delivery, Taker};
 use super::state::State;
 use super::transfers::split_copy_ticket;
-use crate::device::{Flow, Link, Sink};
+use crate::device::{Flow, Link, Run, RunSink, Sink};
 use crate::handshake::Refusal;
 use crate::memory::{HAS_ROOM_FOR_CODE, SharedMemory, Span};
 use crate::wire::first_message;
@@ -31,6 +32,7 @@ impl Sink for State {
     /// its receive or into the unexpected queue.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn receive(&mut self, peer: Peer, bytes: &[u8]) -> Flow {
+        self.local.has_news = true;
         let tables = &mut self.tables;
         if let Some(rx) = self.peers.get_mut(peer).map(|it| &mut it.rx)
             && HAS_ROOM_FOR_CODE
@@ -68,7 +70,9 @@ impl Sink for State {
             .rx
             .read_in_place(fill, &mut connection.tx, &mut self.tables);
         let has_read = filled != Ok(false);
-        self.after_reading(peer, filled.map(drop));
+        if has_read {
+            self.after_reading(peer, filled.map(drop));
+        }
         has_read
     }
 
@@ -127,6 +131,45 @@ impl Sink for State {
     }
 }
 
+/// The sink of a caller that takes its completions as they come about.
+pub(super) struct Direct<'a, T> {
+    pub state: &'a mut State,
+    pub taker: Taker<T>,
+}
+
+impl<T: Fn(usize, &Completion) -> bool + Copy> RunSink for Direct<'_, T> {
+    #[inline(always)]
+    fn receive_run(&mut self, peer: Peer, run: &mut impl Run) -> Flow {
+        let (taker, tables) = (&mut self.taker, &mut self.state.tables);
+        let rx = self.state.peers.get_mut(peer).map(|it| &mut it.rx);
+        // The entries that a queue has are older, so they come first.
+        let row = tables.completions.row(taker.queue);
+        let (Some(rx), Some(row)) = (
+            rx.filter(|it| it.expects_frame()),
+            row.filter(|it| it.is_empty() && it.is_open()),
+        ) else {
+            return Flow::More;
+        };
+        let before = taker.taken;
+        let was_last = tables.receives.deliver_run(rx.posted(), peer, run, taker);
+        let taken = taker.taken - before;
+        row.withdraw(taken);
+        if rx.window().free(taken as u64 * RECORD) {
+            self.state.repay(peer);
+        }
+        if was_last || (taken > 0 && taker.taken == taker.most) {
+            Flow::Enough
+        } else {
+            Flow::More
+        }
+    }
+
+    #[inline(always)]
+    fn plain(&mut self) -> &mut dyn Sink {
+        self.state
+    }
+}
+
 impl State {
     fn delivering_path(&self, link: Link) -> Path {
         let device = self.poller.delivering();
@@ -150,6 +193,7 @@ impl State {
     }
 
     fn read_early(&mut self, peer: Peer, frame: &[u8]) {
+        self.local.has_news = true;
         let Some(connection) = self.peers.get_mut(peer) else {
             return;
         };
@@ -172,13 +216,16 @@ impl State {
     }
 
     fn after_reading(&mut self, peer: Peer, result: Result<()>) {
+        self.local.has_news = true;
         if let Err(error) = result {
             return self.fail(peer, error);
         }
         let Some(connection) = self.peers.get(peer) else {
             return;
         };
-        let needs_timer = connection.tx.has_surplus() || connection.is_released_by_peer();
+        let needs_timer = connection.tx.has_surplus()
+            || connection.is_released_by_peer()
+            || connection.tx.has_withdrawn();
         if connection.tx.is_due() {
             self.peers.schedule(peer);
         }

@@ -42,6 +42,8 @@ pub(super) struct Local {
     pub next_trim: (Instant, Duration),
     /// Counts the posts that had to queue.
     pub queued_posts: u8,
+    /// A device has delivered something since the last tick began.
+    pub has_news: bool,
 }
 
 impl State {
@@ -78,6 +80,7 @@ impl State {
                 platform,
                 next_trim: Default::default(),
                 queued_posts: 0,
+                has_news: false,
             },
         })
     }

@@ -66,7 +66,7 @@ impl State {
         while let Some(path) = connection.link.next_dropped() {
             devices.at(path.device).disconnect(path.link);
         }
-        let carried = was_released.then(|| tx.take_waiting(&tables.backlog));
+        let carried = was_released.then(|| (tx.take_waiting(&tables.backlog), *tx.late_error()));
         tx.fail_all(why, &mut tables.backlog, &mut tables.completions);
         rx.fail_transfers(why, tables);
         if !is_quiet && !was_released {
@@ -82,8 +82,13 @@ impl State {
         if was_unused || was_released {
             self.peers.clear_failure(peer);
         }
-        if let Some(waiting) = carried {
+        if let Some((waiting, late_error)) = carried {
             self.carry_over(peer, waiting);
+            if late_error.is_some()
+                && let Ok(next) = self.peers.connection(peer)
+            {
+                *next.tx.late_error() = late_error;
+            }
         }
     }
 

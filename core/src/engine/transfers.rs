@@ -24,7 +24,7 @@ use crate::wire::{Body, Data, Pull};
 use crate::{ErrorKind, Peer, Result};
 use zerocopy::IntoBytes;
 
-pub(super) enum Work {
+pub(super) enum Goal {
     /// Our receive `index`, which has matched this message.
     Receive {
         index: u32,
@@ -42,7 +42,7 @@ enum Stage {
 }
 
 struct Transfer {
-    work: Work,
+    work: Goal,
     /// The peer's name for its side.
     ticket: u64,
     moved: usize,
@@ -88,13 +88,13 @@ impl Transfers {
     }
 
     /// Records a payload that follows in the stream, and returns its index.
-    pub fn expect(&mut self, work: Work, ticket: u64, tables: &mut Tables) -> u32 {
+    pub fn expect(&mut self, work: Goal, ticket: u64, tables: &mut Tables) -> u32 {
         let wanted = match &work {
-            Work::Receive { index, status } => {
+            Goal::Receive { index, status } => {
                 let room = tables.receives.begin_filling(*index, status.source);
                 status.len.min(room as u64) as usize
             }
-            Work::Access(access) => access.len(),
+            Goal::Access(access) => access.len(),
         };
         let transfer = Transfer {
             work,
@@ -109,7 +109,7 @@ impl Transfers {
     /// Starts to move a payload that is still with its owner.
     pub fn fetch(
         &mut self,
-        work: Work,
+        work: Goal,
         ticket: u64,
         exposure: Option<Exposure>,
         tx: &mut Tx,
@@ -129,7 +129,7 @@ impl Transfers {
 
     /// Answers a short get from the region as it is now.
     pub fn answer_get(&mut self, get: Access, ticket: u64, tx: &mut Tx, tables: &mut Tables) {
-        let index = self.expect(Work::Access(get), ticket, tables);
+        let index = self.expect(Goal::Access(get), ticket, tables);
         self.send_chunk(index, usize::MAX, tx, tables);
     }
 
@@ -221,7 +221,7 @@ impl Transfers {
     fn send_chunk(&mut self, index: u32, most: usize, tx: &mut Tx, tables: &mut Tables) {
         let transfer = &mut self.slab[index];
         let (offset, len) = (transfer.moved, (transfer.wanted - transfer.moved).min(most));
-        let Work::Access(get) = &mut transfer.work else {
+        let Goal::Access(get) = &mut transfer.work else {
             unreachable!("only a get is sent from here");
         };
         let (ticket, header_len) = (transfer.ticket.into(), 1 + size_of::<Data>());
@@ -259,10 +259,10 @@ impl Transfers {
     pub fn store(&mut self, index: u32, piece: &[u8], tables: &Tables) {
         let transfer = &mut self.slab[index];
         match &mut transfer.work {
-            Work::Receive { index, .. } => {
+            Goal::Receive { index, .. } => {
                 transfer.moved += tables.receives.records()[*index].store(transfer.moved, piece);
             }
-            Work::Access(access) => {
+            Goal::Access(access) => {
                 access.store(transfer.moved, piece);
                 transfer.moved += piece.len();
             }
@@ -301,7 +301,7 @@ impl Transfers {
     fn end_directly(&mut self, index: u32, tx: &mut Tx, tables: &mut Tables) {
         let transfer = &mut self.slab[index];
         transfer.moved = transfer.wanted;
-        if let Work::Receive { .. } = transfer.work {
+        if let Goal::Receive { .. } = transfer.work {
             tx.answer(transfer.ticket, None);
         }
         self.end(index, tx, tables);
@@ -319,12 +319,12 @@ impl Transfers {
         };
         let completions = &mut tables.completions;
         match work {
-            Work::Receive { index, status } => {
+            Goal::Receive { index, status } => {
                 tables
                     .receives
                     .finish(index, status, moved, None, completions)
             }
-            Work::Access(mut access) => {
+            Goal::Access(mut access) => {
                 if let Some(old) = tables.target.apply(&mut access) {
                     let (ticket, len) = (ticket.into(), (old.len() as u32).into());
                     tx.outbox().frame(Data { ticket, len });
@@ -353,12 +353,12 @@ impl Transfers {
             }
             let completions = &mut tables.completions;
             match transfer.work {
-                Work::Receive { index, status } => {
+                Goal::Receive { index, status } => {
                     tables
                         .receives
                         .finish(index, status, transfer.moved, Some(why), completions);
                 }
-                Work::Access(access) => access.abandon(completions),
+                Goal::Access(access) => access.abandon(completions),
             }
         }
     }
@@ -373,16 +373,16 @@ impl Transfers {
 impl Transfer {
     fn access(&self) -> Option<&Access> {
         match &self.work {
-            Work::Access(access) => Some(access),
-            Work::Receive { .. } => None,
+            Goal::Access(access) => Some(access),
+            Goal::Receive { .. } => None,
         }
     }
 
     /// The first piece of our memory for the next `len` bytes.
     fn place(&self, len: usize, tables: &Tables) -> Option<Span> {
         match &self.work {
-            Work::Receive { index, .. } => tables.receives.records()[*index].place(self.moved, len),
-            Work::Access(access) => access.place(self.moved, len),
+            Goal::Receive { index, .. } => tables.receives.records()[*index].place(self.moved, len),
+            Goal::Access(access) => access.place(self.moved, len),
         }
     }
 

@@ -12,5 +12,5 @@ mod tests;
 mod unexpected;
 
 pub(crate) use pattern::Pattern;
-pub(crate) use posted::{Found, Posted, PostedNode};
+pub(crate) use posted::{Found, Posted, PostedNode, Table};
 pub(crate) use unexpected::{Unexpected, UnexpectedNode};

@@ -2,7 +2,7 @@
 
 use crate::Peer;
 use crate::envelope::{Filter, Key};
-use crate::hash::fold;
+use crate::hash::GOLDEN;
 
 /// Tags that differ only in this many low bits get neighbouring hashes. Programs number their tags
 /// in runs, so a deep queue stays in cache where a general hash would scatter it.
@@ -23,7 +23,10 @@ pub(super) fn count_step() {
 pub(super) fn hash(key: u128, salt: u32) -> usize {
     count_step();
     let (low, high) = (key as u64, (key >> 64) as u64);
-    fold(low >> RUN_BITS, high ^ u64::from(salt) << 32).wrapping_add(low) as usize
+    let above = (high ^ u64::from(salt) << 32).wrapping_mul(GOLDEN.rotate_left(32) | 1);
+    let run = (low >> RUN_BITS).wrapping_add(above).wrapping_mul(GOLDEN);
+    // Every bit of a factor reaches the top of the product, and a table uses the bottom.
+    run.swap_bytes().wrapping_add(low) as usize
 }
 
 /// A filter and a source.

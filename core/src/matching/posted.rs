@@ -6,25 +6,29 @@
 use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
+use core::iter::once;
 
 use super::pattern::{count_step, hash};
 use crate::envelope::Key;
 use crate::memory::{try_push, try_vec};
-use crate::slab::{List, Slab, is_oversized};
-use crate::{ErrorKind, Result};
+use crate::slab::{List, Slab, Vacancy, is_oversized};
+use crate::{ErrorKind, Filter, Result};
 
 const FEWEST_CHAINS: usize = 4;
 
 /// The record of a receive, as matching sees it.
 pub(crate) trait PostedNode {
-    fn key(&self) -> Key;
+    /// `None` if it is in no table.
+    fn key(&self) -> Option<Key>;
     /// Lower for a receive that was posted earlier.
     fn order(&self) -> u64;
 }
 
-struct Table {
+/// The receives that have one mask.
+#[derive(Default)]
+pub(crate) struct Table {
     mask: u128,
-    /// A power of two of them, and at least as many as there are receives.
+    /// None or a power of two of them, and at least as many as there are receives.
     chains: Vec<List>,
     len: usize,
 }
@@ -37,90 +41,82 @@ pub(crate) struct Found {
     chain: usize,
 }
 
-/// Like [`Found`], for a receive that is unlinked with no second look-up.
-pub(crate) struct Hit<'a> {
-    pub index: u32,
-    chain: &'a mut List,
-    lens: [&'a mut usize; 2],
+/// A chain of a table, to change with no second look-up.
+pub(crate) struct Chain<'a> {
+    list: &'a mut List,
+    table_len: &'a mut usize,
 }
 
-impl<'a> Hit<'a> {
-    /// Stops counting the receive. Returns the chain to unlink it from, and whether it was the last.
+impl Chain<'_> {
+    /// Adds a receive, and returns its ticket.
     #[inline(always)]
-    pub fn take(self) -> (&'a mut List, bool) {
-        let [in_table, in_all] = self.lens;
-        *in_table -= 1;
-        *in_all -= 1;
-        (self.chain, *in_all == 0)
+    pub fn insert<N>(self, vacancy: Vacancy<'_, N>, make: impl FnOnce() -> N) -> u64 {
+        let ticket = self.list.insert(vacancy, make);
+        *self.table_len += 1;
+        ticket
+    }
+
+    /// Stops counting one receive, and returns the list to unlink it from.
+    #[inline(always)]
+    pub fn leave(&mut self) -> &mut List {
+        *self.table_len -= 1;
+        self.list
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Posted {
-    /// An empty one is taken over by the next new mask.
-    tables: Vec<Table>,
-    len: usize,
+    /// Table 0. Most programs use one mask, so it is not behind a pointer.
+    first: Table,
+    /// How many receives the other tables have.
+    in_others: usize,
+    /// An empty table is taken over by the next new mask.
+    others: Vec<Table>,
 }
 
 impl Posted {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.first.len | self.in_others == 0
     }
 
-    /// Whether table 0 is the one for `mask`, and has room. That is the usual case.
+    /// The chain for a new receive, if table 0 has its mask and room. That is the usual case.
     #[inline(always)]
-    pub fn is_ready_for(&self, mask: u128) -> bool {
-        let first = self.tables.first();
-        first.is_some_and(|it| it.mask == mask && it.len < it.chains.len())
+    pub fn chain_for(&mut self, filter: Filter) -> Option<Chain<'_>> {
+        let table = &mut self.first;
+        if table.mask != filter.mask || table.len >= table.chains.len() {
+            return None;
+        }
+        table.chain(filter.key)
     }
 
-    /// Adds a receive to a slab that has room and to table 0, which is ready. Returns its ticket.
+    /// Table 0, if no other has a receive.
     #[inline(always)]
-    pub fn insert<N>(&mut self, nodes: &mut Slab<N>, key: Key, node: N) -> u64 {
-        let table = &mut self.tables[0];
-        let chain = table.chain_of(key);
-        let chain = &mut table.chains[chain];
-        table.len += 1;
-        self.len += 1;
-        chain.insert(nodes, node)
+    pub fn only_table(&mut self) -> Option<&mut Table> {
+        (self.in_others == 0).then_some(&mut self.first)
     }
 
-    /// The oldest receive that takes this key, if all are in table 0; the outer `None` if not.
-    #[inline(always)]
-    pub fn find_quickly<N: PostedNode>(
-        &mut self,
-        nodes: &Slab<N>,
-        key: Key,
-    ) -> Option<Option<Hit<'_>>> {
-        let table = self.tables.first_mut().filter(|it| it.len == self.len)?;
-        let found = table.find(nodes, key, 0);
-        Some(found.map(|Found { index, chain, .. }| Hit {
-            index,
-            chain: &mut table.chains[chain],
-            lens: [&mut table.len, &mut self.len],
-        }))
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        once(&self.first).chain(&self.others)
+    }
+
+    fn table(&mut self, place: usize) -> &mut Table {
+        match place {
+            0 => &mut self.first,
+            _ => &mut self.others[place - 1],
+        }
     }
 
     /// The table for `mask`, with room for one more receive.
     pub fn prepare_table<N: PostedNode>(&mut self, nodes: &mut Slab<N>, mask: u128) -> Result<u16> {
-        let tables = &mut self.tables;
-        let known = tables.iter().position(|table| table.mask == mask);
-        let unused = || tables.iter().position(|table| table.len == 0);
-        let place = known.or_else(unused).unwrap_or(tables.len());
+        let known = self.tables().position(|table| table.mask == mask);
+        let unused = || self.tables().position(|table| table.len == 0);
+        let place = known.or_else(unused).unwrap_or(1 + self.others.len());
         let number = u16::try_from(place).map_err(|_| ErrorKind::OutOfMemory)?;
-        if place == tables.len() {
-            let chains = try_vec(List::default(), FEWEST_CHAINS)?;
-            try_push(
-                tables,
-                Table {
-                    mask,
-                    chains,
-                    len: 0,
-                },
-            )?;
+        if place > self.others.len() {
+            try_push(&mut self.others, Table::default())?;
         }
-        let table = &mut tables[place];
+        let table = self.table(place);
         table.mask = mask;
         if table.len == table.chains.len() {
             table.rehash(nodes, 4 * table.len)?;
@@ -129,18 +125,17 @@ impl Posted {
     }
 
     /// Links a receive into a table that has room.
-    #[inline(always)]
     pub fn push<N>(&mut self, nodes: &mut Slab<N>, table: u16, key: Key, index: u32) {
-        let table = &mut self.tables[usize::from(table)];
+        self.in_others += usize::from(table > 0);
+        let table = self.table(table.into());
         let chain = table.chain_of(key);
         table.len += 1;
-        self.len += 1;
         table.chains[chain].push(nodes, index);
     }
 
     /// The oldest receive that takes a message with this key.
     pub fn find<N: PostedNode>(&self, nodes: &Slab<N>, key: Key) -> Option<Found> {
-        let tables = self.tables.iter().enumerate();
+        let tables = self.tables().enumerate();
         tables
             .filter(|(_, table)| table.len > 0)
             .filter_map(|(place, table)| table.find(nodes, key, place))
@@ -148,9 +143,11 @@ impl Posted {
     }
 
     /// Where the receive `index` is linked, given the table that it was pushed to.
-    pub fn locate<N: PostedNode>(&self, nodes: &Slab<N>, table: u16, index: u32) -> Found {
+    pub fn locate<N: PostedNode>(&mut self, nodes: &Slab<N>, table: u16, index: u32) -> Found {
         let table = usize::from(table);
-        let chain = self.tables[table].chain_of(nodes[index].key());
+        let chain = self
+            .table(table)
+            .chain_of(nodes[index].key().unwrap_or_default());
         Found {
             index,
             table,
@@ -158,20 +155,20 @@ impl Posted {
         }
     }
 
-    #[inline(always)]
     pub fn unlink<N>(&mut self, nodes: &mut Slab<N>, found: Found) {
-        let table = &mut self.tables[found.table];
+        self.in_others -= usize::from(found.table > 0);
+        let table = self.table(found.table);
         table.len -= 1;
-        self.len -= 1;
         table.chains[found.chain].unlink(nodes, found.index);
     }
 
     /// Unlinks every receive, and returns them in a list, oldest first if there is memory to sort.
     pub fn drain<N: PostedNode>(&mut self, nodes: &mut Slab<N>) -> List {
         let (mut all, mut by_age) = (List::default(), BinaryHeap::new());
-        let can_sort = by_age.try_reserve_exact(self.len).is_ok();
-        let tables = core::mem::take(self).tables;
-        for mut chain in tables.into_iter().flat_map(|table| table.chains) {
+        let len = self.first.len + self.in_others;
+        let can_sort = by_age.try_reserve_exact(len).is_ok();
+        let Self { first, others, .. } = core::mem::take(self);
+        for mut chain in once(first).chain(others).flat_map(|table| table.chains) {
             while let Some(index) = chain.pop(nodes) {
                 if can_sort {
                     by_age.push(Reverse((nodes[index].order(), index)));
@@ -188,7 +185,7 @@ impl Posted {
 
     /// Shrinks the tables that a burst has left large.
     pub fn trim<N: PostedNode>(&mut self, nodes: &mut Slab<N>) {
-        for table in &mut self.tables {
+        for table in once(&mut self.first).chain(&mut self.others) {
             if is_oversized(table.len, table.chains.len()) {
                 // Without memory for a smaller table, the large one stays.
                 let _ = table.rehash(nodes, 2 * table.len);
@@ -204,21 +201,49 @@ impl Table {
     }
 
     #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn chain(&mut self, key: Key) -> Option<Chain<'_>> {
+        let chain = self.chain_of(key);
+        let (list, table_len) = (self.chains.get_mut(chain)?, &mut self.len);
+        Some(Chain { list, table_len })
+    }
+
+    /// The oldest receive that takes this key, and its chain.
+    #[inline(always)]
+    pub fn oldest<N: PostedNode>(&mut self, nodes: &Slab<N>, key: Key) -> Option<(u32, Chain<'_>)> {
+        let (mask, chain) = (self.mask, self.chain(key)?);
+        Some((chain.list.find(nodes, taking(key, mask))?, chain))
+    }
+
+    /// Takes that receive out, with no drop, if `take` gives something for it.
+    #[inline(always)]
+    pub fn take_oldest<N: PostedNode, R>(
+        &mut self,
+        nodes: &mut Slab<N>,
+        key: Key,
+        take: impl FnOnce(&N) -> Option<R>,
+    ) -> Option<R> {
+        let (mask, chain) = (self.mask, self.chain(key)?);
+        let taken = chain.list.take_first(nodes, taking(key, mask), take)?;
+        *chain.table_len -= 1;
+        Some(taken)
+    }
+
     fn find<N: PostedNode>(&self, nodes: &Slab<N>, key: Key, table: usize) -> Option<Found> {
         let chain = self.chain_of(key);
-        let mut next = self.chains.get(chain)?.first();
-        while let Some(index) = next {
-            count_step();
-            if (nodes.get(index)?.key().0 ^ key.0) & self.mask == 0 {
-                return Some(Found {
-                    index,
-                    table,
-                    chain,
-                });
-            }
-            next = nodes.next(index);
-        }
-        None
+        let index = self
+            .chains
+            .get(chain)?
+            .find(nodes, taking(key, self.mask))?;
+        Some(Found {
+            index,
+            table,
+            chain,
+        })
     }
 
     /// Receives with equal keys share a chain before and after, so they keep their order.
@@ -230,10 +255,20 @@ impl Table {
         )?;
         for mut old in core::mem::replace(&mut self.chains, chains) {
             while let Some(index) = old.pop(nodes) {
-                let chain = self.chain_of(nodes[index].key());
+                let chain = self.chain_of(nodes[index].key().unwrap_or_default());
                 self.chains[chain].push(nodes, index);
             }
         }
         Ok(())
+    }
+}
+
+/// Tells the receives that take `key` under `mask`.
+#[inline(always)]
+fn taking<N: PostedNode>(key: Key, mask: u128) -> impl Fn(&N) -> Option<bool> {
+    #[inline(always)]
+    move |node| {
+        count_step();
+        Some((node.key()?.0 ^ key.0) & mask == 0)
     }
 }

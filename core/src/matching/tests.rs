@@ -17,8 +17,8 @@ struct Node {
 }
 
 impl PostedNode for Node {
-    fn key(&self) -> Key {
-        self.key
+    fn key(&self) -> Option<Key> {
+        Some(self.key)
     }
 
     fn order(&self) -> u64 {

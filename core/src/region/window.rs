@@ -68,8 +68,11 @@ impl Window {
         self.header().live.load(Ordering::Acquire) == 1
     }
 
+    /// A forked child leaves its parent's window as it is.
     pub fn revoke(&self) {
-        self.header().live.store(0, Ordering::SeqCst);
+        if !self.memory.is_inherited() {
+            self.header().live.store(0, Ordering::SeqCst);
+        }
     }
 
     #[inline(always)]

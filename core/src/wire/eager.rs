@@ -37,22 +37,14 @@ pub(crate) fn with_eager_header<R>(
 /// If `bytes` start with a whole eager message: its envelope, its payload and what follows.
 #[inline(always)]
 pub(crate) fn first_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
-    #[inline(always)]
-    fn split<B: Body + Announces>(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
-        let (header, rest) = B::split(bytes)?;
-        let (envelope, len) = header.message();
-        let (payload, rest) = rest.split_at_checked(len)?;
-        Some((envelope, payload, rest))
-    }
-
     let kind = *bytes.first()?;
     if kind == TinyData::KIND {
-        return split::<TinyData>(bytes);
+        return TinyData::split_message(bytes);
     }
     match kind {
-        Tiny::KIND => split::<Tiny>(bytes),
-        TinyWide::KIND => split::<TinyWide>(bytes),
-        Eager::KIND => split::<Eager>(bytes),
+        Tiny::KIND => Tiny::split_message(bytes),
+        TinyWide::KIND => TinyWide::split_message(bytes),
+        Eager::KIND => Eager::split_message(bytes),
         _ => None,
     }
 }
@@ -70,8 +62,31 @@ impl Frame {
     }
 }
 
-trait Announces {
+/// The header of an eager message.
+pub(crate) trait Announces: Body {
+    /// The envelope, and the length of the payload.
     fn message(&self) -> (Envelope, usize);
+
+    /// [`first_message`], for `bytes` that are known to start with this kind.
+    #[inline(always)]
+    fn split_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
+        let (header, rest) = Self::split(bytes)?;
+        let (envelope, len) = header.message();
+        let (payload, rest) = rest.split_at_checked(len)?;
+        Some((envelope, payload, rest))
+    }
+
+    /// The message that is all of `bytes`, if it is of this kind and has at most `most` bytes.
+    #[inline(always)]
+    fn only_message(bytes: &[u8], most: usize) -> Option<(Envelope, &[u8])> {
+        let len = bytes.len().wrapping_sub(1 + size_of::<Self>());
+        if len > most || *bytes.first()? != Self::KIND {
+            return None;
+        }
+        let (header, payload) = bytes.get(1..)?.split_at_checked(size_of::<Self>())?;
+        let (envelope, said) = Self::ref_from_bytes(header).ok()?.message();
+        (said == len).then_some((envelope, payload))
+    }
 }
 
 impl Announces for Tiny {

@@ -9,7 +9,7 @@ mod tests;
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-pub(crate) use eager::{first_message, with_eager_header};
+pub(crate) use eager::{Announces, first_message, with_eager_header};
 pub(crate) use framer::{Framer, Step};
 
 use crate::device::Exposure;
@@ -23,7 +23,9 @@ const LONGEST: usize = 1 + size_of::<PutOffer>();
 pub(crate) const ANONYMOUS: u64 = u64::MAX;
 
 /// What follows the first byte of a frame.
-pub(crate) trait Body: FromBytes + IntoBytes + Immutable + Unaligned + Sized {
+pub(crate) trait Body:
+    FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Sized
+{
     const KIND: u8;
 
     #[inline(always)]
@@ -125,7 +127,15 @@ frames! {
     19 => Refund { amount: U64 }
     /// Says that its sender starts nothing more on this link, and asks the other side to end it once
     /// that is idle too. Either may then connect again. Revision 1.
-    20 => Release {}
+    20 => Release { step: u8 }
+}
+
+impl Release {
+    pub const ASK: u8 = 0;
+    /// The sender takes its asking back, and waits for the answer.
+    pub const WITHDRAW: u8 = 1;
+    /// That answer: the link stays.
+    pub const AGREE: u8 = 2;
 }
 
 /// An [`Envelope`] on the wire.

@@ -67,7 +67,7 @@ fn golden_control_frames() {
     assert_frame(Credit { amount, answer }, "08 0400000000000000 02");
     assert_frame(Ask { need: amount }, "09 0400000000000000");
     assert_frame(Refund { amount }, "13 0400000000000000");
-    assert_frame(Release {}, "14");
+    assert_frame(Release { step: 1 }, "14 01");
     let gate = Gate {
         paused: 1,
         round: 2.into(),

@@ -12,7 +12,7 @@ use super::{Access, Adapter, Piece, Registrar, Registration, Work};
 /// What an [`Exposure`] holds.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Window {
+struct RemoteRange {
     address: U64,
     len: U64,
     key: U32,
@@ -31,7 +31,7 @@ struct Transfer {
     direction: Direction,
     local: Span,
     registration: Registration,
-    remote: Window,
+    remote: RemoteRange,
     posted: usize,
 }
 
@@ -83,7 +83,7 @@ impl Direct {
         let registration = unsafe { self.register(card, buffer, access)? };
         let key = registration.remote_key;
         let index = self.exposed.insert(Exposed { link, registration }).ok()?;
-        Some(zerocopy::transmute!(Window {
+        Some(zerocopy::transmute!(RemoteRange {
             address: (buffer.start as usize as u64).into(),
             len: (buffer.len as u64).into(),
             key: key.into(),
@@ -92,7 +92,7 @@ impl Direct {
     }
 
     pub fn conceal(&mut self, card: &mut impl Registrar, link: Link, exposure: &Exposure) {
-        let window: Window = zerocopy::transmute!(*exposure);
+        let window: RemoteRange = zerocopy::transmute!(*exposure);
         let is_ours = |it: &Exposed| it.link == link && window.key == it.registration.remote_key;
         if self.exposed.get(window.index.get()).is_some_and(is_ours)
             && let Some(exposed) = self.exposed.remove(window.index.get())
@@ -114,7 +114,7 @@ impl Direct {
         remote: &Exposure,
         ticket: u64,
     ) -> Option<()> {
-        let remote: Window = zerocopy::transmute!(*remote);
+        let remote: RemoteRange = zerocopy::transmute!(*remote);
         let len = local.len as u64;
         remote
             .address

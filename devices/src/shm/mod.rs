@@ -31,11 +31,13 @@ use direct::Direct;
 use doorbell::Doorbell;
 pub use fabric::{CopyError, Fabric, Letter, MAX_ENCLOSED, RemoteRange, SoundMemory};
 use link::{Open, State};
-use rings::Rings;
-use segment::{Budget, Size};
+use rings::{RingPair, Rings};
+use segment::{RingMemory, Size};
 use sync::Shared;
 use tagwire_core::address::{Routes, Secret};
-use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, MAX_HEADER, Peer, Sink};
+use tagwire_core::device::{
+    Device, Direction, Exposure, Limits, Link, MAX_HEADER, Peer, RunSink, Sink,
+};
 use tagwire_core::link::{LinkSet, LinkTable};
 use tagwire_core::memory::{SharedMemory, Span, try_box};
 use tagwire_core::settings::{Kind, Setting, Settings};
@@ -111,7 +113,7 @@ pub struct Shm<F: Fabric> {
     doorbell: Shared<Doorbell>,
     doorbell_memory: F::Memory,
     next_parking: Instant,
-    budget: Budget,
+    budget: RingMemory,
     single_copy: bool,
     permits_copies: bool,
     local: Address,
@@ -144,7 +146,7 @@ impl<F: Fabric> Shm<F> {
             doorbell: unsafe { Doorbell::at(&doorbell_memory) }?,
             doorbell_memory,
             next_parking: Instant(0),
-            budget: Budget::new(settings, fabric.capacity())?,
+            budget: RingMemory::new(settings, fabric.capacity())?,
             single_copy: settings.switch(&SINGLE_COPY)?,
             permits_copies: settings.switch(&PTRACER)?,
             local: Address::new(0, 0, Secret::NONE, Routes::default()),
@@ -240,13 +242,7 @@ impl<F: Fabric> Device for Shm<F> {
 
     #[inline(always)]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
-        if let Some(rings) = self.rings.get_or_closed(link)
-            && rings.writer.send_short(header, payload)
-        {
-            if !rings.writer.is_watched() {
-                core::hint::cold_path();
-                self.announce(link);
-            }
+        if self.send_short(link, header, payload) {
             return true;
         }
         core::hint::cold_path();
@@ -254,6 +250,19 @@ impl<F: Fabric> Device for Shm<F> {
         // Loading it from the stack would wait for the cache miss of the message before.
         heapless::Vec::<u8, MAX_HEADER>::from_slice(header)
             .is_ok_and(|header| self.send_long(link, &header, payload))
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
+        let Some(rings) = self.rings.get_or_closed(link) else {
+            return false;
+        };
+        let is_sent = rings.writer.send_short(header, payload);
+        if is_sent && !rings.writer.is_watched() {
+            core::hint::cold_path();
+            self.announce(link);
+        }
+        is_sent
     }
 
     fn send_early(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
@@ -278,12 +287,17 @@ impl<F: Fabric> Device for Shm<F> {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
-        self.poll_rings(sink, |sink| sink)
+        self.poll_rings(sink, |sink| sink, RingPair::deliver::<F, _>)
     }
 
     #[inline(always)]
     fn poll_inline<S: Sink>(&mut self, sink: &mut S) -> bool {
-        self.poll_rings(sink, |sink| sink)
+        self.poll_rings(sink, |sink| sink, RingPair::deliver::<F, _>)
+    }
+
+    #[inline(always)]
+    fn poll_runs(&mut self, sink: &mut impl RunSink) -> bool {
+        self.poll_rings(sink, |sink| sink.plain(), RingPair::deliver_run::<F, _>)
     }
 
     #[inline(always)]

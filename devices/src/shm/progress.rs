@@ -9,7 +9,7 @@ use super::direct::Reach;
 use super::doorbell::BITS;
 use super::fabric::Fabric;
 use super::link::Open;
-use super::rings::Stop;
+use super::rings::{RingPair, Stop};
 use super::{Shm, open_link};
 
 /// How long an unfenced ring is polled after it was parked. A store takes microseconds to show.
@@ -18,10 +18,11 @@ const GRACE: Duration = Duration::from_millis(1);
 impl<F: Fabric> Shm<F> {
     /// Gives each polled ring a turn, and returns whether there was any work.
     #[inline(always)]
-    pub(super) fn poll_rings<S: Sink + ?Sized>(
+    pub(super) fn poll_rings<S: ?Sized>(
         &mut self,
         sink: &mut S,
         as_dyn: impl Fn(&mut S) -> &mut (dyn Sink + '_),
+        deliver: impl Fn(&mut RingPair, &mut S) -> Stop,
     ) -> bool {
         let mut worked = false;
         if self.doorbell.is_marked() || !self.copying.is_empty() {
@@ -31,7 +32,7 @@ impl<F: Fabric> Shm<F> {
         let (mut from, mut returned_once) = (0, usize::MAX);
         while let Some((place, link, rings)) = self.rings.next_ready(from) {
             (worked, from) = (true, place + 1);
-            match rings.deliver::<F, S>(sink) {
+            match deliver(rings, sink) {
                 Stop::Empty => {}
                 Stop::Enough => {
                     rings.writer.prepare_reply();

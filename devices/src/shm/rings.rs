@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use tagwire_core::Result;
-use tagwire_core::device::{Flow, Link, Peer, Sink};
+use tagwire_core::device::{Flow, Link, Peer, Run, RunSink, Sink};
 
 use super::fabric::Fabric;
 use super::ring::{Bytes, Chunk, Reader, Ring, Writer};
@@ -56,6 +56,23 @@ impl RingPair {
         deliver::<F, S>(&mut self.reader, self.peer, sink)
     }
 
+    /// The same, but the short chunks that come first go as a run.
+    #[inline(always)]
+    pub fn deliver_run<F: Fabric, S: RunSink>(&mut self, sink: &mut S) -> Stop {
+        if F::TRUSTS_PEERS && self.reader.has_short() {
+            if sink.receive_run(self.peer, &mut Trusted(&mut self.reader)) == Flow::Enough {
+                return Stop::Enough;
+            }
+            if self.reader.owes_room() {
+                return Stop::OwesRoom;
+            }
+            if self.reader.is_empty() {
+                return Stop::Empty;
+            }
+        }
+        self.deliver::<F, _>(sink.plain())
+    }
+
     /// Shows `take` the next bytes, and takes as many as it returns.
     #[inline(always)]
     pub fn read_ahead<F: Fabric>(&mut self, take: impl FnOnce(&[u8]) -> usize) {
@@ -82,6 +99,22 @@ impl RingPair {
             self.writer.prepare_reply();
         }
         is_silent
+    }
+}
+
+/// The reader of a ring whose writer keeps the protocol.
+struct Trusted<'a>(&'a mut Reader);
+
+impl Run for Trusted<'_> {
+    #[inline(always)]
+    fn chunks(&self, most: usize) -> impl Iterator<Item = &[u8]> {
+        // SAFETY: the writer keeps the protocol.
+        (self.0.short_chunks(most)).map(|bytes| unsafe { bytes.in_place() })
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, count: usize) {
+        self.0.pass_slots(count as u32);
     }
 }
 

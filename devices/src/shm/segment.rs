@@ -102,14 +102,14 @@ impl<M: SharedMemory> Segment<M> {
 }
 
 /// Shares an endpoint's memory for rings among however many peers come.
-pub struct Budget {
+pub struct RingMemory {
     total: usize,
     longest: usize,
     used: usize,
     rings: usize,
 }
 
-impl Budget {
+impl RingMemory {
     pub fn new(settings: &Settings, capacity: usize) -> Result<Self> {
         Ok(Self {
             total: settings.size(&MEMORY)?.min(capacity),

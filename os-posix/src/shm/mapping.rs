@@ -20,6 +20,7 @@ pub struct Mapping {
     map: MmapRaw,
     /// Kept only while the memory may yet be passed on.
     file: Option<OwnedFd>,
+    process: u32,
 }
 
 impl Mapping {
@@ -31,6 +32,7 @@ impl Mapping {
         Ok(Self {
             map: map(&file, len)?,
             file: Some(file),
+            process: std::process::id(),
         })
     }
 
@@ -43,6 +45,7 @@ impl Mapping {
         Ok(Self {
             map: map(&file, usize::try_from(len).unwrap_or(usize::MAX))?,
             file: None,
+            process: std::process::id(),
         })
     }
 
@@ -89,6 +92,10 @@ impl SharedMemory for Mapping {
             start: self.map.as_mut_ptr(),
             len: self.map.len(),
         }
+    }
+
+    fn is_inherited(&self) -> bool {
+        std::process::id() != self.process
     }
 
     fn handle(&self) -> u64 {

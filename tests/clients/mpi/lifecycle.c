@@ -52,6 +52,37 @@ static void sends_arrive_while_their_sender_computes(void)
     while (access("arrived", F_OK)) usleep(10000);
 }
 
+/* The same for a send that is too long to leave within its call. */
+static void a_buffered_send_arrives_while_its_sender_computes(void)
+{
+    static char message[1 << 20], attached[sizeof message + MPI_BSEND_OVERHEAD];
+    if (is_sender) {
+        MPI_Buffer_attach(attached, sizeof attached);
+        MPI_Bsend(memset(message, 7, sizeof message), sizeof message, MPI_CHAR, partner, 0, WORLD);
+    } else {
+        MPI_Recv(message, sizeof message, MPI_CHAR, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(message[sizeof message - 1] == 7);
+        fclose(fopen("buffered", "w"));
+    }
+    while (access("buffered", F_OK)) usleep(10000);
+    if (is_sender) MPI_Buffer_detach(&(void *) {0}, &(int) {0});
+}
+
+/* The link is open and has room, so nothing is queued. A device may still lose the packet. */
+static void single_sends_arrive_while_their_sender_computes(void)
+{
+    for (int i = 0, word = 0; i < 100; i++) {
+        char file[16];
+        snprintf(file, sizeof file, "single%d", i);
+        MPI_Barrier(WORLD);
+        if (is_sender) MPI_Send(&i, 1, MPI_INT, partner, 0, WORLD);
+        else MPI_Recv(&word, 1, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(is_sender || word == i);
+        if (!is_sender) fclose(fopen(file, "w"));
+        while (access(file, F_OK)) usleep(1000);
+    }
+}
+
 /* The ranks have no device in common. */
 static void an_error_names_its_cause(void)
 {
@@ -70,6 +101,8 @@ int main(int argc, char **argv)
     const struct test_case cases[] = {
         CASE(a_child_connects_and_its_last_words_arrive),
         CASE(sends_arrive_while_their_sender_computes),
+        CASE(a_buffered_send_arrives_while_its_sender_computes),
+        CASE(single_sends_arrive_while_their_sender_computes),
         CASE(an_error_names_its_cause),
     };
     MPI_Comm parent;

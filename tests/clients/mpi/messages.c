@@ -228,6 +228,20 @@ static void a_flood_keeps_its_order(void)
     for (int i = 0; i < MESSAGES; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
 }
 
+/* The second communicator gets the number of the first. */
+static void a_freed_communicator_leaves_no_message_to_the_next(void)
+{
+    for (int round = 0, heard; round < 2; round++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Send(&round, 1, MPI_INT, partner, 0, comm);
+        MPI_Probe(partner, 0, comm, MPI_STATUS_IGNORE);
+        if (round == 1) MPI_Recv(&heard, 1, MPI_INT, partner, 0, comm, MPI_STATUS_IGNORE);
+        CHECK(round == 0 || heard == 1);
+        MPI_Comm_free(&comm);
+    }
+}
+
 static void *converse(void *argument)
 {
     int tag = (intptr_t) argument;
@@ -251,7 +265,37 @@ static void threads_converse_at_once(void)
     for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
 }
 
-/* With THREADS set, it runs under MPI_THREAD_MULTIPLE, and has one more case. */
+enum { CLAIMERS = 4, CLAIMS = 500 };
+static _Atomic int times_heard[CLAIMERS * CLAIMS];
+
+static void *claim_and_cancel(void *argument)
+{
+    for (int i = 0, number, is_cancelled; i < CLAIMS; i++) {
+        MPI_Message message;
+        MPI_Request unwanted;
+        MPI_Status status;
+        MPI_Irecv(NULL, 0, MPI_INT, partner, 2, WORLD, &unwanted);
+        MPI_Send(&(int) {(intptr_t) argument * CLAIMS + i}, 1, MPI_INT, partner, 1, WORLD);
+        MPI_Mprobe(MPI_ANY_SOURCE, 1, WORLD, &message, MPI_STATUS_IGNORE);
+        MPI_Cancel(&unwanted);
+        MPI_Mrecv(&number, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+        MPI_Wait(&unwanted, &status);
+        MPI_Test_cancelled(&status, &is_cancelled);
+        CHECK(is_cancelled);
+        times_heard[number]++;
+    }
+    return NULL;
+}
+
+static void threads_claim_and_cancel_at_once(void)
+{
+    pthread_t threads[CLAIMERS];
+    for (size_t i = 0; i < CLAIMERS; i++) CHECK(!pthread_create(&threads[i], NULL, claim_and_cancel, (void *) i));
+    for (size_t i = 0; i < CLAIMERS; i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < COUNT(times_heard); i++) CHECK(times_heard[i] == 1);
+}
+
+/* With THREADS set, it runs under MPI_THREAD_MULTIPLE, and has two more cases. */
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
@@ -262,10 +306,12 @@ int main(int argc, char **argv)
         CASE(a_wildcard_outlasts_collectives_and_can_be_cancelled),
         CASE(a_transfer_outlives_its_handles),
         CASE(a_flood_keeps_its_order),
+        CASE(a_freed_communicator_leaves_no_message_to_the_next),
         CASE(threads_converse_at_once),
+        CASE(threads_claim_and_cancel_at_once),
     };
     bool has_threads = getenv("THREADS");
     start(has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     for (enum layout layout = 0; layout < LAYOUTS; layout++) types[layout] = record_type(layout);
-    return run_cases(cases, COUNT(cases) - !has_threads, argv + 1);
+    return run_cases(cases, COUNT(cases) - (has_threads ? 0 : 2), argv + 1);
 }

@@ -154,3 +154,21 @@ fn removing_a_peer_cancels_its_receives_and_delivers_its_sends() {
         }
     });
 }
+
+/// The peer cannot become idle, and so end the link, before it has heard from us again.
+#[test]
+fn a_removed_peer_can_be_used_again_while_it_waits_for_us() {
+    in_time(|| {
+        let [(mut a, to_b), (mut b, to_a)] = connected(&loopback("shm"));
+        let offered = b.start(Op::send(to_a, 1, vec![5u8]).synchronous()).unwrap();
+        a.remove_peer(to_b);
+        assert_eq!(a.add_peer(&b.address()), Ok(to_b));
+        let (sent, heard) = (a.isend(to_b, 2, vec![6u8]), b.irecv(to_a, 2, vec![0u8]));
+        let (sent, heard) = (sent.unwrap(), heard.unwrap());
+        while !(a.test(&sent) & b.test(&heard)) {}
+        assert_eq!(b.wait(heard).unwrap().1, [6]);
+        let taken = a.irecv(to_b, 1, vec![0u8]).unwrap();
+        while !(a.test(&taken) & b.test(&offered)) {}
+        assert_eq!(a.wait(taken).unwrap().1, [5]);
+    });
+}

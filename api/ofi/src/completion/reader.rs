@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use tagwire::raw::Queue;
+use tagwire::raw::{Completion, Queue};
 
 use crate::abi::*;
-use crate::port::entry::{Cause, Entry, SOURCE_REQUIRED, SOURCE_WANTED, translate};
-use crate::port::feed::{Backlog, Feed, QueueId};
+use crate::port::entry::{
+    Cause, Entry, SOURCE_REQUIRED, SOURCE_WANTED, translate, translate_receive,
+};
+use crate::port::feed::{Feed, QueueId, SetAside};
+use crate::port::peers::PeerCache;
 use crate::port::state::{Port, SharedPort};
 
 /// A format of entries.
@@ -53,25 +56,52 @@ impl<E: EntryFormat> Output<E> {
     }
 
     #[inline(always)]
-    fn take_backlog(&mut self, backlog: &mut Backlog) {
+    fn take_set_aside(&mut self, set_aside: &mut SetAside) {
         while self.count < self.room {
-            match backlog.pop() {
+            match set_aside.pop() {
                 Some(entry) => self.push(entry.fields, entry.source),
-                None if backlog.is_empty() => return,
+                None if set_aside.is_empty() => return,
                 None => break,
             }
         }
-        self.blocked = backlog.starts_with_error();
+        self.blocked = set_aside.starts_with_error();
         self.room = self.count;
+    }
+
+    /// Makes progress, and takes the receives that succeed meanwhile. Nothing has been read yet.
+    #[inline(always)]
+    fn take_fresh(&mut self, port: &mut Port, feed: usize) -> bool {
+        let Feed {
+            queue, set_aside, ..
+        } = &port.feeds[feed];
+        // Receives that report their source are left to the queue.
+        let is_open = set_aside.is_empty() && self.sources.is_null();
+        let entries = self.entries;
+        let worked;
+        (self.count, worked) = port.engine.progress_into(
+            *queue,
+            if is_open { self.room } else { 0 },
+            #[inline(always)]
+            move |index, completion| {
+                let is_plain = completion.label & SOURCE_REQUIRED == 0;
+                if is_plain {
+                    entries.set(index, translate_receive(completion).into());
+                }
+                is_plain
+            },
+        );
+        worked | port.run_counter_updates()
     }
 
     /// Usually there is nothing, or the answer to one peek, or only plain entries.
     #[inline(always)]
     fn take_feed(&mut self, port: &mut Port, feed: usize) {
-        let Feed { queue, backlog, .. } = &mut port.feeds[feed];
+        let Feed {
+            queue, set_aside, ..
+        } = &mut port.feeds[feed];
         let queue = *queue;
-        if !backlog.is_empty() && !self.blocked {
-            self.take_backlog(backlog);
+        if !set_aside.is_empty() && !self.blocked {
+            self.take_set_aside(set_aside);
         }
         if self.count < self.room && port.engine.peek(queue).is_some() {
             self.take_plain(port, queue);
@@ -85,7 +115,7 @@ impl<E: EntryFormat> Output<E> {
     #[cold]
     fn take_unusual(mut self, port: &mut Port, feed: usize) -> Self {
         while self.count < self.room && port.set_aside_next(feed) {
-            self.take_backlog(&mut port.feeds[feed].backlog);
+            self.take_set_aside(&mut port.feeds[feed].set_aside);
             self.take_plain(port, port.feeds[feed].queue);
         }
         self
@@ -121,31 +151,44 @@ fn take_plain<E: EntryFormat, const WITH_SOURCES: bool>(
     sources: Array<FiAddr>,
     room: usize,
 ) -> usize {
+    let (mut count, peers) = (0, &port.peers);
+    port.engine.pop_while(
+        queue,
+        #[inline(always)]
+        |completion| {
+            let is_taken = count < room
+                && store::<E, WITH_SOURCES>(completion, peers, (entries, sources), count);
+            count += usize::from(is_taken);
+            is_taken
+        },
+    );
+    count
+}
+
+/// Stores a completion at `index`, if it is a success whose source needs no look-up.
+#[inline(always)]
+fn store<E: EntryFormat, const WITH_SOURCES: bool>(
+    completion: &Completion,
+    peers: &PeerCache,
+    (entries, sources): (Array<E>, Array<FiAddr>),
+    index: usize,
+) -> bool {
     let needs_source = if WITH_SOURCES {
         SOURCE_WANTED
     } else {
         SOURCE_REQUIRED
     };
-    let mut count = 0;
-    while count < room
-        && let Some(completion) = port.engine.peek(queue)
-        && completion.error.is_none()
-    {
-        let source = match completion.label & needs_source {
-            0 => Some(FI_ADDR_NOTAVAIL),
-            _ => completion
-                .peer
-                .and_then(|peer| port.peers.known_source(peer)),
-        };
-        let Some(source) = source else { break };
-        port.engine.pop(queue);
-        entries.set(count, translate(&completion).into());
-        if WITH_SOURCES {
-            sources.set(count, source);
-        }
-        count += 1;
+    let source = match completion.label & needs_source {
+        _ if completion.error.is_some() => None,
+        0 => Some(FI_ADDR_NOTAVAIL),
+        _ => completion.peer.and_then(|peer| peers.known_source(peer)),
+    };
+    let Some(source) = source else { return false };
+    entries.set(index, translate(completion).into());
+    if WITH_SOURCES {
+        sources.set(index, source);
     }
-    count
+    true
 }
 
 /// Where a completion queue's entries wait.
@@ -154,7 +197,7 @@ pub struct Reader {
     /// Each port, and the place of our feed in it.
     feeds: Vec<(SharedPort, usize)>,
     /// What endpoints that have closed left behind.
-    leftover: Backlog,
+    leftover: SetAside,
 }
 
 impl Reader {
@@ -183,9 +226,10 @@ impl Reader {
     /// Makes progress, and reads until an error comes up. Returns whether there was any work.
     #[inline(always)]
     pub fn read<E: EntryFormat>(&mut self, output: &mut Output<E>) -> bool {
-        if let ([(port, feed)], false) = (&self.feeds[..], self.has_leftover()) {
-            let mut port = port.lock();
-            let worked = port.progress();
+        if let ([(host, feed)], false) = (&self.feeds[..], self.has_leftover()) {
+            let mut port = host.lock();
+            host.note_polled();
+            let worked = output.take_fresh(&mut port, *feed);
             output.take_feed(&mut port, *feed);
             return worked;
         }
@@ -197,7 +241,7 @@ impl Reader {
     #[inline(never)]
     fn read_several<E: EntryFormat>(&mut self, mut output: Output<E>) -> (Output<E>, bool) {
         if self.has_leftover() {
-            output.take_backlog(&mut self.leftover);
+            output.take_set_aside(&mut self.leftover);
         }
         let mut worked = false;
         for (port, feed) in &self.feeds {
@@ -214,7 +258,8 @@ impl Reader {
 
     pub fn pop_error(&mut self) -> Option<(Entry, Cause)> {
         // An error that a read has stopped at comes before any that are still in an engine.
-        let met = |(port, feed): &(SharedPort, usize)| port.lock().feeds[*feed].backlog.pop_error();
+        let met =
+            |(port, feed): &(SharedPort, usize)| port.lock().feeds[*feed].set_aside.pop_error();
         let any = |(port, feed): &(SharedPort, usize)| port.lock().pop_error(*feed);
         let error = self.leftover.pop_error();
         error

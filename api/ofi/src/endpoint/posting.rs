@@ -86,6 +86,8 @@ pub struct Side {
     pub is_plain: bool,
     /// Whether, besides, no counter counts its messages.
     pub is_uncounted: bool,
+    /// Whether, besides, each leaves an entry and has no other flag.
+    pub is_express: bool,
 }
 
 impl Side {
@@ -93,12 +95,34 @@ impl Side {
     pub fn new(reports: Reports, defaults: u64, orders_sends: bool) -> Self {
         let defaults = defaults | reports.implied;
         let is_plain = defaults & (FI_TRIGGER | FI_MULTI_RECV) == 0 && !orders_sends;
+        let (engine_defaults, is_uncounted) = (
+            engine_flags(defaults),
+            is_plain && reports.messages.is_none(),
+        );
         Self {
             reports,
             defaults,
-            engine_defaults: engine_flags(defaults),
+            engine_defaults,
             is_plain,
-            is_uncounted: is_plain && reports.messages.is_none(),
+            is_uncounted,
+            is_express: is_uncounted && engine_defaults.is_empty(),
+        }
+    }
+
+    /// What a call that takes no flags is posted with, if that is a single call of the engine. With
+    /// `EXPRESS` it must be the usual case too, and most of the result is then constant.
+    #[inline(always)]
+    pub fn plain_post<const EXPRESS: bool>(&self, label: u16, context: Context) -> Option<Post> {
+        let post = self
+            .reports
+            .message_post(label, self.engine_defaults, context);
+        match EXPRESS {
+            false => self.is_plain.then_some(post),
+            true => self.is_express.then_some(Post {
+                counter: None,
+                flags: Flags::empty(),
+                ..post
+            }),
         }
     }
 }

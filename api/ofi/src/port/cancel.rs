@@ -71,14 +71,13 @@ impl CancelIndex {
     }
 
     fn build(&mut self, engine: &Engine, queue: Queue) -> Result<usize> {
-        let (mut index, mut steps) = (ByContext::new(), 0);
+        let mut index = ByContext::new();
         for (operation, context) in engine.pending(queue) {
             insert(&mut index, context, operation)?;
-            steps += 1;
         }
         self.queues.try_reserve(1)?;
         self.queues.push((queue, index));
-        self.posts_left += LEAST_LIFETIME.max(steps);
+        self.posts_left += LEAST_LIFETIME.max(engine.table_size());
         Ok(self.queues.len() - 1)
     }
 }

@@ -16,13 +16,21 @@ pub const SOURCE_REQUIRED: u16 = 1 << 15;
 /// A completion in the longest format.
 #[inline(always)]
 pub fn translate(completion: &Completion) -> CqTaggedEntry {
+    let is_outgoing = u64::from(completion.label) & (FI_SEND | FI_WRITE) != 0;
+    entry_of(completion, completion.data.is_some() && !is_outgoing)
+}
+
+/// The same, for one that is known to be a receive.
+#[inline(always)]
+pub fn translate_receive(completion: &Completion) -> CqTaggedEntry {
+    entry_of(completion, completion.data.is_some())
+}
+
+#[inline(always)]
+fn entry_of(completion: &Completion, has_remote_data: bool) -> CqTaggedEntry {
     let mut flags = u64::from(completion.label & !(SOURCE_WANTED | SOURCE_REQUIRED));
-    if completion.data.is_some() && flags & FI_SEND == 0 && flags & FI_WRITE == 0 {
-        flags |= FI_REMOTE_CQ_DATA;
-    }
-    if completion.released {
-        flags |= FI_MULTI_RECV;
-    }
+    flags |= u64::from(has_remote_data) * FI_REMOTE_CQ_DATA;
+    flags |= u64::from(completion.released) * FI_MULTI_RECV;
     CqTaggedEntry {
         op_context: completion.context as usize,
         flags,

@@ -15,13 +15,13 @@ pub struct Feed {
     pub reader: QueueId,
     pub queue: Queue,
     /// What is read before the engine's queue.
-    pub backlog: Backlog,
+    pub set_aside: SetAside,
 }
 
 /// Entries that wait outside the engine: errors, the answers to peeks, and what a search for an
 /// error passed over. Errors keep their place in the order, and can also be taken out of turn.
 #[derive(Default)]
-pub struct Backlog {
+pub struct SetAside {
     len: usize,
     /// Those from `next` on are unread.
     successes: Vec<Entry>,
@@ -32,7 +32,7 @@ pub struct Backlog {
     taken: usize,
 }
 
-impl Backlog {
+impl SetAside {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0

@@ -23,8 +23,8 @@ pub struct PeerCache {
     peers: Vec<Option<Peer>>,
     /// The address of each peer that was asked about, by the peer's number.
     sources: Vec<FiAddr>,
-    /// The entries that name a service, which means another peer after a restart.
-    services: HashMap<usize, (SocketAddr, Peer)>,
+    /// The entries that name a service, which means another peer after a restart, and that one's id.
+    services: HashMap<usize, (SocketAddr, u64)>,
     pub table: Option<Arc<AddressTable>>,
 }
 
@@ -76,18 +76,21 @@ impl PeerCache {
                 return Ok(peer);
             }
         };
-        if let Some(&(asked, peer)) = self.services.get(&index) {
-            if asked == service && engine.is_connected(peer).is_ok() {
+        if let Some(&(asked, id)) = self.services.get(&index) {
+            let peer = engine
+                .find_peer(id)
+                .filter(|it| engine.is_connected(*it).is_ok());
+            if let Some(peer) = peer.filter(|_| asked == service) {
                 return Ok(peer);
             }
             self.services.remove(&index);
-            let id = engine.peer_address(peer)?.id();
             table.resolver().doubt(asked, id, refresh);
         }
         let address = table.resolver().get(service)?;
         let peer = engine.add_peer(&address.ok_or(Errno(FI_EAGAIN))?)?;
         self.services.try_reserve(1)?;
-        self.services.insert(index, (service, peer));
+        self.services
+            .insert(index, (service, engine.peer_address(peer)?.id()));
         Ok(peer)
     }
 
@@ -131,7 +134,6 @@ impl PeerCache {
             *source = FI_ADDR_NOTAVAIL;
         }
         if !removed.has_twin {
-            self.services.retain(|_, (_, cached)| *cached != peer);
             engine.remove_peer(peer);
         }
     }

@@ -8,7 +8,7 @@ use tagwire::{ErrorKind, Peer};
 
 use super::cancel::CancelIndex;
 use super::entry::{Cause, Entry, SOURCE_REQUIRED, SOURCE_WANTED, translate};
-use super::feed::{Backlog, Feed, QueueId};
+use super::feed::{Feed, QueueId, SetAside};
 use super::peers::PeerCache;
 use crate::abi::*;
 use crate::addresses::Removed;
@@ -32,7 +32,7 @@ impl Driven for Port {
 
     #[inline(always)]
     fn progress(&mut self) -> bool {
-        self.engine.progress() | self.counter_updates.run()
+        self.engine.progress() | self.run_counter_updates()
     }
 }
 
@@ -47,6 +47,12 @@ impl Port {
             counter_updates,
             engine,
         }
+    }
+
+    /// The part of progress that is not the engine's.
+    #[inline(always)]
+    pub fn run_counter_updates(&self) -> bool {
+        self.counter_updates.run()
     }
 
     pub fn forget(&mut self, removed: &Removed) {
@@ -70,11 +76,11 @@ impl Port {
     pub fn open_feed(&mut self, reader: QueueId) -> Result<(usize, Queue)> {
         self.feeds.try_reserve(1)?;
         let queue = self.engine.open_queue()?;
-        let backlog = Backlog::default();
+        let set_aside = SetAside::default();
         let feed = Feed {
             reader,
             queue,
-            backlog,
+            set_aside,
         };
         let free = self.feeds.iter().position(|feed| feed.queue == Queue::NONE);
         match free {
@@ -85,27 +91,29 @@ impl Port {
     }
 
     /// Closes a feed, and returns what had completed. Receives that had not matched vanish.
-    pub fn close_feed(&mut self, feed: usize) -> Backlog {
+    pub fn close_feed(&mut self, feed: usize) -> SetAside {
         while self.set_aside_next(feed) {}
-        let Feed { queue, backlog, .. } = &mut self.feeds[feed];
+        let Feed {
+            queue, set_aside, ..
+        } = &mut self.feeds[feed];
         let queue = std::mem::replace(queue, Queue::NONE);
         self.engine.cancel_receives(queue);
         self.engine.close_queue(queue);
         self.cancellable = CancelIndex::default();
-        std::mem::take(backlog)
+        std::mem::take(set_aside)
     }
 
     /// Whether there is anything for a completion queue to read.
     pub fn has_entries_for(&self, reader: QueueId) -> bool {
         let open = |feed: &&Feed| feed.reader == reader && feed.queue != Queue::NONE;
         let mut feeds = self.feeds.iter().filter(open);
-        feeds.any(|feed| !feed.backlog.is_empty() || self.engine.peek(feed.queue).is_some())
+        feeds.any(|feed| !feed.set_aside.is_empty() || self.engine.peek(feed.queue).is_some())
     }
 
     /// Takes a feed's oldest error, even from behind other entries.
     pub fn pop_error(&mut self, feed: usize) -> Option<(Entry, Cause)> {
-        while !self.feeds[feed].backlog.has_error() && self.set_aside_next(feed) {}
-        self.feeds[feed].backlog.pop_error()
+        while !self.feeds[feed].set_aside.has_error() && self.set_aside_next(feed) {}
+        self.feeds[feed].set_aside.pop_error()
     }
 
     /// Makes room at the very end of a feed for an entry that does not come from the engine. If it
@@ -113,17 +121,19 @@ impl Port {
     #[inline(always)]
     pub fn prepare_to_append(&mut self, feed: usize) -> Result {
         while self.set_aside_next(feed) {}
-        self.feeds[feed].backlog.reserve()
+        self.feeds[feed].set_aside.reserve()
     }
 
-    /// Moves a feed's next completion to its backlog. Returns false if there is none, or no room.
+    /// Sets a feed's next completion aside. Returns false if there is none, or no room.
     #[inline(always)]
     pub fn set_aside_next(&mut self, feed: usize) -> bool {
-        let Feed { queue, backlog, .. } = &mut self.feeds[feed];
+        let Feed {
+            queue, set_aside, ..
+        } = &mut self.feeds[feed];
         if self.engine.peek(*queue).is_none() {
             return false;
         }
-        let next = backlog
+        let next = set_aside
             .reserve()
             .ok()
             .and_then(|()| self.engine.pop(*queue));
@@ -131,7 +141,7 @@ impl Port {
             .is_some()
     }
 
-    /// Puts a completion in a feed's backlog, with its source and its error.
+    /// Sets a completion aside, with its source and its error.
     #[inline(never)]
     fn set_aside(&mut self, feed: usize, completion: Completion) {
         let (mut entry, mut cause) =
@@ -148,7 +158,7 @@ impl Port {
             }
             cause = Some(Cause::Failed { error, overflow });
         }
-        self.feeds[feed].backlog.push(entry, cause);
+        self.feeds[feed].set_aside.push(entry, cause);
     }
 
     /// Gives an entry its source, if `label` asks for that. An unknown one may be an error.

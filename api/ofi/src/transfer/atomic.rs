@@ -9,7 +9,7 @@ use super::rma::Access;
 use crate::abi::*;
 use crate::domain::Domain;
 use crate::endpoint::state::Endpoint;
-use crate::lent::{Lent, LentAtomic, Piece};
+use crate::lent::{LentAtomic, Piece, UserBuffers};
 
 /// The flag that `fi_query_atomic` has for the calls that neither fetch nor compare.
 const PLAIN: u64 = 0;
@@ -104,7 +104,7 @@ impl<'a> Update<'a> {
                 ));
             }
             let bytes = |piece: &Ioc| Piece::new(piece.addr, piece.count * datatype.size());
-            Lent::gather(pieces.iter().map(bytes))
+            UserBuffers::gather(pieces.iter().map(bytes))
         };
         let atomic = LentAtomic {
             datatype,

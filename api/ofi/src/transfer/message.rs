@@ -6,7 +6,7 @@ use super::receive::{self, Receive};
 use super::send::{self, Send};
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
-use crate::lent::{Lent, Piece};
+use crate::lent::{Piece, UserBuffers};
 
 pub static CALLS: MsgOps<Endpoint> = MsgOps {
     size: size_of::<MsgOps<Endpoint>>(),
@@ -27,13 +27,13 @@ entry_points! {
     } else {
         Receive::untagged(from).try_post(&this, Piece::new(into, len), context)
     } else {
-        Receive::untagged(from).post(Call::new(&this, context), Lent::new(into, len))
+        Receive::untagged(from).post(Call::new(&this, context), UserBuffers::new(into, len))
     }
 
     fn recvv(
         this, pieces: Array<IoVec>, _desc: Desc, count: usize, from: FiAddr, context: Context,
     ) {
-        let into = Lent::vectored(pieces, count)?;
+        let into = UserBuffers::vectored(pieces, count)?;
         Receive::untagged(from).post(Call::new(&this, context), into)
     }
 
@@ -43,21 +43,21 @@ entry_points! {
     }
 
     fn send(this, bytes: Buffer, len: usize, _desc: Desc, to: FiAddr, context: Context) {
-        Send::untagged(to).try_post(&this, bytes, len, context)
+        Send::untagged(to).try_post(&this, Piece::new(bytes, len), context)
     } else {
-        Send::untagged(to).post(Call::new(&this, context), Lent::new(bytes, len))
+        Send::untagged(to).post(Call::new(&this, context), UserBuffers::new(bytes, len))
     }
 
     fn senddata(
         this, bytes: Buffer, len: usize, _desc: Desc, data: u64, to: FiAddr, context: Context,
     ) {
-        Send::untagged(to).with_data(data).try_post(&this, bytes, len, context)
+        Send::untagged(to).with_data(data).try_post(&this, Piece::new(bytes, len), context)
     } else {
-        Send::untagged(to).with_data(data).post(Call::new(&this, context), Lent::new(bytes, len))
+        Send::untagged(to).with_data(data).post(Call::new(&this, context), UserBuffers::new(bytes, len))
     }
 
     fn sendv(this, pieces: Array<IoVec>, _desc: Desc, count: usize, to: FiAddr, context: Context) {
-        Send::untagged(to).post(Call::new(&this, context), Lent::vectored(pieces, count)?)
+        Send::untagged(to).post(Call::new(&this, context), UserBuffers::vectored(pieces, count)?)
     }
 
     fn sendmsg(this, message: Option<&Msg>, flags: u64) {

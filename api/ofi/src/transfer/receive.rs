@@ -8,7 +8,7 @@ use crate::abi::*;
 use crate::endpoint::posting::{Posting, engine_flags};
 use crate::endpoint::state::Endpoint;
 use crate::info::limits::RECEIVE_FLAGS;
-use crate::lent::{Lent, Piece};
+use crate::lent::{Piece, UserBuffers};
 use crate::port::entry::{Cause, Entry};
 use crate::port::feed::Feed;
 use crate::port::peers::PeerCache;
@@ -40,10 +40,15 @@ impl Receive {
 
     #[inline(always)]
     fn filter(self, posting: &Posting) -> Filter {
+        self.filter_in(posting.receive_context)
+    }
+
+    #[inline(always)]
+    fn filter_in(self, context: u16) -> Filter {
         let tagged = |(tag, ignore): (u64, u64)| Filter::tagged(tag).ignoring(ignore);
         self.tag
             .map_or(Filter::untagged(), tagged)
-            .in_context(posting.receive_context)
+            .in_context(context)
     }
 
     #[inline(always)]
@@ -77,13 +82,13 @@ impl Receive {
     /// it. `None` means that it takes [`post`](Self::post).
     #[inline(always)]
     pub fn try_post(self, endpoint: &Endpoint, into: Piece, context: Context) -> Option<Result> {
-        self.if_plain(
+        self.if_plain::<false>(
             endpoint,
             context,
             #[inline(always)]
             move |engine, source, filter, post| {
                 Some(
-                    Lent::from(into)
+                    UserBuffers::from(into)
                         .recv(engine, source, filter, post)
                         .map(drop),
                 )
@@ -94,7 +99,7 @@ impl Receive {
     /// [`try_post`](Self::try_post) while no message waits, with no call at all.
     #[inline(always)]
     pub fn try_express(self, endpoint: &Endpoint, into: Piece, context: Context) -> Option<Result> {
-        self.if_plain(
+        self.if_plain::<true>(
             endpoint,
             context,
             #[inline(always)]
@@ -106,7 +111,7 @@ impl Receive {
     }
 
     #[inline(always)]
-    fn if_plain(
+    fn if_plain<const EXPRESS: bool>(
         self,
         endpoint: &Endpoint,
         context: Context,
@@ -115,20 +120,20 @@ impl Receive {
         endpoint.enabled.get()?.if_uncontended(
             #[inline(always)]
             move |port, posting| {
-                let side = &posting.receive;
-                if !side.is_plain || port.cancellable.is_in_use() {
-                    return None;
-                }
+                let (label, filter) = match EXPRESS {
+                    true if posting.source_marks | posting.receive_context != 0 => return None,
+                    true => (self.kind() as u16, self.filter_in(0)),
+                    false => (self.label(posting), self.filter(posting)),
+                };
+                let how = posting.receive.plain_post::<EXPRESS>(label, context);
+                let how = how.filter(|_| !port.cancellable.is_in_use())?;
                 let source = self.known_source(&port.peers, posting)?;
-                let how =
-                    side.reports
-                        .message_post(self.label(posting), side.engine_defaults, context);
-                post(&mut port.engine, source, self.filter(posting), how)
+                post(&mut port.engine, source, filter, how)
             },
         )
     }
 
-    pub fn post(self, call: Call<'_>, into: Lent) -> Result {
+    pub fn post(self, call: Call<'_>, into: UserBuffers) -> Result {
         call.endpoint.with_port(|port, posting| {
             // `FI_MULTI_RECV` among an endpoint's defaults is not meant for tagged receives.
             let takes_many = call.flags(&posting.receive) & FI_MULTI_RECV != 0
@@ -148,7 +153,7 @@ impl Receive {
     }
 
     #[inline(always)]
-    fn post_claimed(self, call: Call<'_>, into: Lent) -> Result {
+    fn post_claimed(self, call: Call<'_>, into: UserBuffers) -> Result {
         let claim = claim_in(call.context)?.read()?;
         call.endpoint.with_port(|port, posting| {
             let side = &posting.receive;
@@ -179,7 +184,7 @@ impl Receive {
                 found.map(|status| status.source),
             );
             let (entry, cause) = port.with_source(fields, peer, posting.source_marks);
-            port.feeds[feed].backlog.push(entry, cause.or(missing));
+            port.feeds[feed].set_aside.push(entry, cause.or(missing));
             Ok(())
         })
     }
@@ -191,10 +196,11 @@ impl Receive {
         endpoint.enabled.get()?.if_uncontended(
             #[inline(always)]
             move |port, posting| {
-                let Feed { queue, backlog, .. } =
-                    port.feeds.get_mut(posting.receive.reports.feed?)?;
+                let Feed {
+                    queue, set_aside, ..
+                } = port.feeds.get_mut(posting.receive.reports.feed?)?;
                 if posting.source_marks != 0
-                    || !backlog.has_room()
+                    || !set_aside.has_room()
                     || port.engine.peek(*queue).is_some()
                 {
                     return None;
@@ -205,7 +211,7 @@ impl Receive {
                     #[inline(always)]
                     |found| {
                         let (fields, source) = (self.answer(context, found), FI_ADDR_NOTAVAIL);
-                        backlog.push(
+                        set_aside.push(
                             Entry { fields, source },
                             found.is_none().then_some(Cause::NoMessage),
                         );
@@ -297,7 +303,7 @@ pub fn message(call: Call<'_>, message: Message) -> Result {
         from: message.address,
         tag: message.tag,
     };
-    let into = || Lent::vectored(message.pieces, message.count);
+    let into = || UserBuffers::vectored(message.pieces, message.count);
     match call.given_flags() & INSPECTING {
         0 => receive.post(call, into()?),
         _ if matches!(call.mode, Mode::Deferred(..)) => Err(refuse!(

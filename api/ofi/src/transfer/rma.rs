@@ -8,7 +8,7 @@ use super::entry_points::entry_points;
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
 use crate::info::limits::INJECT_SIZE;
-use crate::lent::Lent;
+use crate::lent::UserBuffers;
 
 /// Where a one-sided operation goes.
 #[derive(Clone, Copy)]
@@ -54,13 +54,13 @@ impl Access {
         })
     }
 
-    fn read(self, call: Call<'_>, into: Lent) -> Result {
+    fn read(self, call: Call<'_>, into: UserBuffers) -> Result {
         self.post(call, FI_RMA | FI_READ, |engine, peer, at, post| {
             into.get(engine, peer, at, post)
         })
     }
 
-    fn write(self, call: Call<'_>, bytes: Lent, data: Option<u64>) -> Result {
+    fn write(self, call: Call<'_>, bytes: UserBuffers, data: Option<u64>) -> Result {
         self.post(call, FI_RMA | FI_WRITE, |engine, peer, at, post| {
             if post.flags.contains(Flags::COPY) && bytes.len() > INJECT_SIZE {
                 return Err(too_long(bytes.len()));
@@ -70,8 +70,8 @@ impl Access {
     }
 }
 
-fn both_sides(message: &MsgRma) -> Result<(Access, Lent)> {
-    let local = Lent::vectored(message.msg_iov, message.iov_count)?;
+fn both_sides(message: &MsgRma) -> Result<(Access, UserBuffers)> {
+    let local = UserBuffers::vectored(message.msg_iov, message.iov_count)?;
     let remote = message.rma_iov.items(message.rma_iov_count)?.iter();
     let remote = remote.map(|segment| (segment.addr, segment.len, segment.key));
     Ok((Access::of(message.addr, remote, local.len())?, local))
@@ -105,14 +105,14 @@ entry_points! {
         this, into: Buffer, len: usize, _desc: Desc, peer: FiAddr, address: u64, key: u64,
         context: Context,
     ) {
-        Access { peer, address, key }.read(Call::new(&this, context), Lent::new(into, len))
+        Access { peer, address, key }.read(Call::new(&this, context), UserBuffers::new(into, len))
     }
 
     fn readv(
         this, pieces: Array<IoVec>, _desc: Desc, count: usize, peer: FiAddr, address: u64, key: u64,
         context: Context,
     ) {
-        let into = Lent::vectored(pieces, count)?;
+        let into = UserBuffers::vectored(pieces, count)?;
         Access { peer, address, key }.read(Call::new(&this, context), into)
     }
 
@@ -125,7 +125,7 @@ entry_points! {
         this, bytes: Buffer, len: usize, _desc: Desc, peer: FiAddr, address: u64, key: u64,
         context: Context,
     ) {
-        Access { peer, address, key }.write(Call::new(&this, context), Lent::new(bytes, len), None)
+        Access { peer, address, key }.write(Call::new(&this, context), UserBuffers::new(bytes, len), None)
     }
 
     fn writedata(
@@ -133,14 +133,14 @@ entry_points! {
         key: u64, context: Context,
     ) {
         let call = Call::new(&this, context);
-        Access { peer, address, key }.write(call, Lent::new(bytes, len), Some(data))
+        Access { peer, address, key }.write(call, UserBuffers::new(bytes, len), Some(data))
     }
 
     fn writev(
         this, pieces: Array<IoVec>, _desc: Desc, count: usize, peer: FiAddr, address: u64, key: u64,
         context: Context,
     ) {
-        let bytes = Lent::vectored(pieces, count)?;
+        let bytes = UserBuffers::vectored(pieces, count)?;
         Access { peer, address, key }.write(Call::new(&this, context), bytes, None)
     }
 
@@ -150,11 +150,11 @@ entry_points! {
     }
 
     fn inject(this, bytes: Buffer, len: usize, peer: FiAddr, address: u64, key: u64) {
-        Access { peer, address, key }.write(Call::inject(&this, len)?, Lent::new(bytes, len), None)
+        Access { peer, address, key }.write(Call::inject(&this, len)?, UserBuffers::new(bytes, len), None)
     }
 
     fn injectdata(this, bytes: Buffer, len: usize, data: u64, peer: FiAddr, address: u64, key: u64) {
         let call = Call::inject(&this, len)?;
-        Access { peer, address, key }.write(call, Lent::new(bytes, len), Some(data))
+        Access { peer, address, key }.write(call, UserBuffers::new(bytes, len), Some(data))
     }
 }

@@ -10,7 +10,7 @@ use super::call::{Call, Message, Mode, kind_of};
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
 use crate::info::limits::INJECT_SIZE;
-use crate::lent::{Lent, Piece};
+use crate::lent::{Piece, UserBuffers};
 
 /// A message but for its bytes.
 #[derive(Clone, Copy)]
@@ -89,36 +89,59 @@ impl Send {
     }
 
     #[inline(always)]
-    pub fn try_post(
-        self,
-        endpoint: &Endpoint,
-        bytes: Buffer,
-        len: usize,
-        context: Context,
-    ) -> Option<Result> {
-        endpoint.enabled.get()?.if_uncontended(
+    pub fn try_post(self, endpoint: &Endpoint, bytes: Piece, context: Context) -> Option<Result> {
+        self.if_plain::<false>(
+            endpoint,
+            context,
             #[inline(always)]
-            move |port, posting| {
-                let side = &posting.transmit;
-                if !side.is_plain || port.cancellable.is_in_use() {
-                    return None;
-                }
-                let peer = port.peers.known(self.to)?;
-                let post = side
-                    .reports
-                    .post(self.label() as u16, side.engine_defaults, context);
-                let sent =
-                    Lent::new(bytes, len).send(&mut port.engine, peer, self.envelope(), post);
+            move |engine, peer, post| {
+                let sent = UserBuffers::from(bytes).send(engine, peer, self.envelope(), post);
                 Some(sent.map(drop))
             },
         )
     }
 
-    pub fn inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
-        self.post(Call::inject(endpoint, len)?, Lent::new(bytes, len))
+    /// [`try_post`](Self::try_post) for a few bytes, with no call at all.
+    #[inline(always)]
+    pub fn try_post_express(
+        self,
+        endpoint: &Endpoint,
+        bytes: Piece,
+        context: Context,
+    ) -> Option<Result> {
+        self.if_plain::<true>(
+            endpoint,
+            context,
+            #[inline(always)]
+            move |engine, peer, post| {
+                let is_sent = bytes.send_express_with(engine, peer, self.envelope(), post);
+                is_sent.then_some(Ok(()))
+            },
+        )
     }
 
-    pub fn post(self, call: Call<'_>, bytes: Lent) -> Result {
+    #[inline(always)]
+    fn if_plain<const EXPRESS: bool>(
+        self,
+        endpoint: &Endpoint,
+        context: Context,
+        post: impl FnOnce(&mut Engine, Peer, Post) -> Option<Result>,
+    ) -> Option<Result> {
+        endpoint.enabled.get()?.if_uncontended(
+            #[inline(always)]
+            move |port, posting| {
+                let how = (posting.transmit).plain_post::<EXPRESS>(self.label() as u16, context);
+                let how = how.filter(|_| !port.cancellable.is_in_use())?;
+                post(&mut port.engine, port.peers.known(self.to)?, how)
+            },
+        )
+    }
+
+    pub fn inject(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Result {
+        self.post(Call::inject(endpoint, len)?, UserBuffers::new(bytes, len))
+    }
+
+    pub fn post(self, call: Call<'_>, bytes: UserBuffers) -> Result {
         call.transmit(self.label(), |port, posting, post| {
             let engine = &mut port.engine;
             let (peer, context) = port.peers.destination(engine, self.to)?;
@@ -165,5 +188,5 @@ pub fn message(call: Call<'_>, message: Message) -> Result {
         tag: message.tag.map(|(tag, _)| tag),
         data: call.data(message.data),
     };
-    send.post(call, Lent::vectored(message.pieces, message.count)?)
+    send.post(call, UserBuffers::vectored(message.pieces, message.count)?)
 }

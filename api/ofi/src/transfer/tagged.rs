@@ -6,7 +6,7 @@ use super::receive::{self, Receive};
 use super::send::{self, Send};
 use crate::abi::*;
 use crate::endpoint::state::Endpoint;
-use crate::lent::{Lent, Piece};
+use crate::lent::{Piece, UserBuffers};
 
 pub static CALLS: TaggedOps<Endpoint> = TaggedOps {
     size: size_of::<TaggedOps<Endpoint>>(),
@@ -30,14 +30,14 @@ entry_points! {
     } else {
         Receive::tagged(from, tag, ignore).try_post(&this, Piece::new(into, len), context)
     } else {
-        Receive::tagged(from, tag, ignore).post(Call::new(&this, context), Lent::new(into, len))
+        Receive::tagged(from, tag, ignore).post(Call::new(&this, context), UserBuffers::new(into, len))
     }
 
     fn recvv(
         this, pieces: Array<IoVec>, _desc: Desc, count: usize, from: FiAddr, tag: u64, ignore: u64,
         context: Context,
     ) {
-        let into = Lent::vectored(pieces, count)?;
+        let into = UserBuffers::vectored(pieces, count)?;
         Receive::tagged(from, tag, ignore).post(Call::new(&this, context), into)
     }
 
@@ -49,25 +49,29 @@ entry_points! {
     }
 
     fn send(this, bytes: Buffer, len: usize, _desc: Desc, to: FiAddr, tag: u64, context: Context) {
-        Send::tagged(to, tag).try_post(&this, bytes, len, context)
+        Send::tagged(to, tag).try_post_express(&this, Piece::new(bytes, len), context)
     } else {
-        Send::tagged(to, tag).post(Call::new(&this, context), Lent::new(bytes, len))
+        Send::tagged(to, tag).try_post(&this, Piece::new(bytes, len), context)
+    } else {
+        Send::tagged(to, tag).post(Call::new(&this, context), UserBuffers::new(bytes, len))
     }
 
     fn senddata(
         this, bytes: Buffer, len: usize, _desc: Desc, data: u64, to: FiAddr, tag: u64,
         context: Context,
     ) {
-        Send::tagged(to, tag).with_data(data).try_post(&this, bytes, len, context)
+        Send::tagged(to, tag).with_data(data).try_post_express(&this, Piece::new(bytes, len), context)
     } else {
-        Send::tagged(to, tag).with_data(data).post(Call::new(&this, context), Lent::new(bytes, len))
+        Send::tagged(to, tag).with_data(data).try_post(&this, Piece::new(bytes, len), context)
+    } else {
+        Send::tagged(to, tag).with_data(data).post(Call::new(&this, context), UserBuffers::new(bytes, len))
     }
 
     fn sendv(
         this, pieces: Array<IoVec>, _desc: Desc, count: usize, to: FiAddr, tag: u64,
         context: Context,
     ) {
-        Send::tagged(to, tag).post(Call::new(&this, context), Lent::vectored(pieces, count)?)
+        Send::tagged(to, tag).post(Call::new(&this, context), UserBuffers::vectored(pieces, count)?)
     }
 
     fn sendmsg(this, message: Option<&MsgTagged>, flags: u64) {

@@ -18,6 +18,9 @@ use crate::endpoint::Open;
 use crate::error::{Outcome, code_of, tell};
 use crate::{Endpoint, Epaddr};
 
+/// How many receives one progress ends with no entry in the queue.
+const MOST_FRESH: usize = 16;
+
 /// The context of a send that completed when it was copied. Only its failure is heard of.
 pub(super) const NO_REQUEST: u64 = 0;
 
@@ -238,7 +241,41 @@ impl Drop for Requests {
     }
 }
 
+#[inline(always)]
+fn request_of(completion: &Completion) -> &'static Request {
+    // SAFETY: the context of every operation on our queue but a copied send comes from `post_for`.
+    unsafe { &*ptr::with_exposed_provenance(completion.context as usize) }
+}
+
 impl Open {
+    /// Makes progress, completes what has ended, and returns whether there was anything to do.
+    #[inline(always)]
+    pub(crate) fn progress_requests(&mut self) -> bool {
+        let (fresh, peers) = (&[const { Cell::new(None) }; MOST_FRESH], &self.peers);
+        let (count, worked) = self.engine.progress_into(
+            self.requests.queue,
+            MOST_FRESH,
+            #[inline(always)]
+            move |index, completion| {
+                let request = request_of(completion);
+                let named = request.user.peer.get();
+                let Some(source) = named.or_else(|| peers.known(completion.peer?)) else {
+                    return false;
+                };
+                request.user.peer.set(Some(source));
+                request.user.note_stored(completion.tag, completion.stored);
+                fresh[index % MOST_FRESH].set(Some(request));
+                true
+            },
+        );
+        for request in fresh.iter().take(count).filter_map(Cell::get) {
+            let (source, len) = (request.user.peer.get(), request.user.recv_msglen.get());
+            self.requests.tally.received(source, len as usize, false);
+            self.requests.list_as_done(request);
+        }
+        worked | self.collect()
+    }
+
     /// Completes the requests whose operations have ended, and returns whether there were any.
     #[inline(always)]
     pub(crate) fn collect(&mut self) -> bool {
@@ -268,9 +305,7 @@ impl Open {
     /// `was_waiting` says that the message was here before its receive.
     #[inline(always)]
     fn complete(&mut self, completion: Completion, was_waiting: bool) {
-        // SAFETY: the context of what is completed here comes from `post_for`.
-        let request =
-            unsafe { &*ptr::with_exposed_provenance::<Request>(completion.context as usize) };
+        let request = request_of(&completion);
         let user = &request.user;
         match completion.error {
             None if request.is_send.get() => {}
@@ -306,9 +341,7 @@ impl Open {
                 user.error_code.set(PSM2_NO_MEMORY);
             }
         }
-        user.tag.0.set(words_of(tag));
-        user.send_msglen.set(stored as u32);
-        user.recv_msglen.set(stored as u32);
+        user.note_stored(tag, stored);
         if len > stored as u64 {
             std::hint::cold_path();
             user.send_msglen.set(len.min(u32::MAX.into()) as u32);
@@ -331,6 +364,13 @@ impl Open {
 }
 
 impl RequestUser {
+    #[inline(always)]
+    fn note_stored(&self, tag: Tag, stored: usize) {
+        self.tag.0.set(words_of(tag));
+        self.send_msglen.set(stored as u32);
+        self.recv_msglen.set(stored as u32);
+    }
+
     /// Notes what was asked for. Until it completes, it counts as a success of the full length.
     #[inline(always)]
     pub(super) fn describe(&self, peer: Addr, tag: TagWords, buffer: Span, context: *mut c_void) {

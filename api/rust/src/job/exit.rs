@@ -1,5 +1,7 @@
 //! Hears of the process's exit from the C library.
 
+#![allow(unsafe_code)]
+
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::thread;

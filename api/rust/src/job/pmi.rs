@@ -1,5 +1,7 @@
 //! The PMI-1 client, for `tagwire run`, MPICH's `mpiexec` and Slurm's `srun --mpi=pmi2`.
 
+#![allow(unsafe_code)]
+
 use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, RawFd};

@@ -1,5 +1,7 @@
 //! From `TAGWIRE_DEVICES` to open devices.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 
 use tagwire_core::settings::{Kind, Setting, Settings};
@@ -51,6 +53,8 @@ pub fn open(settings: &Settings, platform: &Arc<dyn Platform>) -> Result<Devices
     };
     let rows = listed(settings)?;
     let mut devices = Devices::default();
+    // SAFETY: the one caller has just opened our own platform, which compares process ids.
+    unsafe { devices.set_opener(platform.clone()) };
     let mut reasons = Vec::new();
     let mut first_kind = None;
     for row in &rows {

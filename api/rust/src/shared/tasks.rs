@@ -1,5 +1,7 @@
 //! The tasks that await a shared endpoint's operations, and the thread that wakes them.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::task::Waker;
 

@@ -1,5 +1,7 @@
 //! The platform and the devices of illumos.
 
+#![allow(unsafe_code)]
+
 use tagwire_core::datagram;
 use tagwire_devices::{ip, mellanox, rdma, shm, tcp, udp};
 use tagwire_os_illumos::mellanox::Cards;

@@ -1,5 +1,7 @@
 //! Where the entries of an address vector live.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use tagwire_core::memory::{SharedMemory, try_push};

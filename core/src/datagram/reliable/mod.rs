@@ -248,6 +248,10 @@ impl<C: Carrier> Device for Reliable<C> {
         }
     }
 
+    fn is_lossy(&self) -> bool {
+        true
+    }
+
     fn advertise(&mut self, routes: &mut Routes) {
         self.carrier.advertise(routes);
     }

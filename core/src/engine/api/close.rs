@@ -23,7 +23,7 @@ impl<F: Device> Engine<F> {
     /// Unless `timeout` or the setting is given, it then goes on waiting for living peers to take
     /// what was reported complete, however long that takes. It is an error if anything is cut short.
     pub fn close(&mut self, timeout: Option<Duration>) -> Result<()> {
-        if self.platform().is_inherited() {
+        if self.is_inherited() {
             return Ok(());
         }
         let may_give_up = timeout.or(self.delivery_timeout()).is_some();
@@ -47,6 +47,11 @@ impl<F: Device> Engine<F> {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether this is a forked child's copy, whose links are its parent's.
+    fn is_inherited(&self) -> bool {
+        self.devices.are_inherited(&**self.platform())
     }
 
     fn wait_closing(&mut self, deadline: Instant, is_done: fn(&mut Self) -> bool) -> bool {
@@ -80,7 +85,7 @@ impl<F: Device> Engine<F> {
     /// Refuses new operations and peers. Receives that have not matched and operations that wait
     /// for a trigger are cancelled; sends to us that no receive has matched fail.
     pub fn begin_close(&mut self) {
-        if !self.platform().is_inherited() {
+        if !self.is_inherited() {
             self.resume();
             self.stop_receiving();
             self.state.serve(&mut self.devices);
@@ -97,15 +102,15 @@ impl<F: Device> Engine<F> {
 
     /// Whether all that was reported complete is safe with its peer, or that peer is gone.
     pub fn has_delivered(&mut self) -> bool {
+        let is_inherited = self.is_inherited();
         let (state, devices) = (&mut self.state, &mut self.devices);
-        state.local.platform.is_inherited()
-            || (state.peers.all()).all(|peer| state.has_delivered_to(peer, devices))
+        is_inherited || (state.peers.all()).all(|peer| state.has_delivered_to(peer, devices))
     }
 
     /// Closes at once. Every pending operation fails, and can still be read from its queue. If that
     /// gives up what was reported complete, the platform [reports](crate::Platform::report) it.
     pub fn abort(&mut self) {
-        if self.platform().is_inherited() {
+        if self.is_inherited() {
             return;
         }
         let (state, devices) = (&mut self.state, &mut self.devices);
@@ -173,7 +178,7 @@ impl<F: Device> Engine<F> {
 
 impl<F: Device> Drop for Engine<F> {
     fn drop(&mut self) {
-        if self.platform().is_inherited() {
+        if self.is_inherited() {
             // Dropping a device would touch the parent's sockets.
             return core::mem::forget(core::mem::take(&mut self.devices));
         }

@@ -32,15 +32,15 @@ impl<F: Device> Engine<F> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn pop_while(&mut self, queue: Queue, mut take: impl FnMut(&Completion) -> bool) {
-        if let Some(ring) = self.state.tables.completions.ring(queue) {
+        if let Some(row) = self.state.tables.completions.row(queue) {
             let mut taken = 0;
-            for (_, entry) in ring.unread() {
+            for (_, entry) in row.unread() {
                 if !take(&entry.completion()) {
                     break;
                 }
                 taken += 1;
             }
-            ring.advance(taken);
+            row.advance(taken);
         }
     }
 

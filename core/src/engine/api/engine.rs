@@ -4,8 +4,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::active_message::Arriving;
-use crate::device::{Device, Devices};
-use crate::engine::post::Policy;
+use crate::device::{Device, DeviceList, Devices};
+use crate::engine::post::{Completion, Policy, Queue};
+use crate::engine::receives::Taker;
+use crate::engine::sink::Direct;
 use crate::engine::state::State;
 use crate::{Address, Config, Domain, Platform, Result};
 
@@ -38,14 +40,51 @@ impl<F: Device> Engine<F> {
     /// Moves every operation along without waiting, and returns whether there was anything to do.
     #[inline]
     pub fn progress(&mut self) -> bool {
+        self.progress_by(
+            #[inline(always)]
+            |primary, state| primary.poll_inline(state),
+        )
+    }
+
+    /// [`progress`](Self::progress), which shows `take` up to `most` receives of `queue` as they
+    /// succeed. Those that it returns true for leave no entry, and are older than any entry. It is
+    /// told how many it has taken so far, and their buffers are filled when this returns.
+    ///
+    /// Returns how many it took, and whether there was anything to do.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn progress_into(
+        &mut self,
+        queue: Queue,
+        most: usize,
+        take: impl Fn(usize, &Completion) -> bool + Copy,
+    ) -> (usize, bool) {
+        let mut taken = 0;
+        let worked = self.progress_by(
+            #[inline(always)]
+            |primary, state| {
+                let taker = Taker {
+                    queue,
+                    taken,
+                    most,
+                    take,
+                };
+                let mut sink = Direct { state, taker };
+                let worked = primary.poll_runs(&mut sink);
+                taken = sink.taker.taken;
+                worked
+            },
+        );
+        (taken, worked)
+    }
+
+    #[inline(always)]
+    fn progress_by(&mut self, poll: impl FnOnce(&mut F, &mut State) -> bool) -> bool {
         let Self { state, devices, .. } = self;
-        if state.poller.count_down() {
-            state.look_at_clock(devices);
+        let mut worked = state.poller.count_down() && state.look_at_clock(devices);
+        if let Some(primary) = &mut devices.primary {
+            worked |= poll(primary, state);
         }
-        let mut worked = match &mut devices.primary {
-            Some(primary) => primary.poll_inline(state),
-            None => false,
-        };
         if state.poller.polled() != 0 {
             worked |= state.poll_others(devices);
         }
@@ -80,6 +119,18 @@ impl<F: Device> Engine<F> {
     /// Its clock, randomness and sleep.
     pub fn platform(&self) -> &Arc<dyn Platform> {
         &self.state.local.platform
+    }
+
+    /// Whether a send that has completed may still need our progress, on some device.
+    #[doc(hidden)]
+    pub fn has_lossy_device(&mut self) -> bool {
+        (0..self.devices.count()).any(|place| self.devices.at(place).is_lossy())
+    }
+
+    /// How many steps a search of all its operations takes.
+    #[doc(hidden)]
+    pub fn table_size(&self) -> usize {
+        self.state.tables.size()
     }
 
     /// The names of its devices, in order.

@@ -13,7 +13,8 @@ impl<F: Device> Engine<F> {
     /// Forgets a peer. Receives that name it are cancelled. Its link ends once both
     /// sides are idle, so nothing that either has sent is lost; operations of ours that have not
     /// completed get the time of a close. Its number may then go to another peer, but not while an
-    /// unread completion or a waiting message has it.
+    /// unread completion or a waiting message has it. A peer of the first release keeps its link
+    /// until it closes.
     pub fn remove_peer(&mut self, peer: Peer) {
         if self.state.peers.address(peer).is_err() {
             return;

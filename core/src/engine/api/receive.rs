@@ -118,16 +118,16 @@ impl<F: Device> Engine<F> {
         let tables = &mut self.state.tables;
         if !is_plain
             || self.state.local.is_careful()
-            || !tables.completions.ring(post.queue)?.has_room()
+            || !tables.completions.row(post.queue)?.has_room()
         {
             return None;
         }
         let id = tables.receives.records_mut().spend_id()?;
         let status = self.take_waiting(entry, buffer)?;
-        let ring = self.state.tables.completions.ring(post.queue)?;
+        let row = self.state.tables.completions.row(post.queue)?;
         let stored = buffer.span().take(status.len as usize);
-        ring.promise();
-        ring.push(id, Entry::new(OpKind::Receive, post, status, stored));
+        row.promise();
+        row.push(id, Entry::new(OpKind::Receive, post, status, stored));
         self.serve_fresh_work();
         Some(id)
     }

@@ -90,21 +90,21 @@ impl<F: Device> Engine<F> {
         if !is_plain || !leaves_entry(post) {
             return is_plain && self.send_express(peer, envelope, payload);
         }
-        let ring = state
+        let row = state
             .tables
             .completions
-            .ring(post.queue)
+            .row(post.queue)
             .filter(|it| it.has_room());
-        let (Some(ring), Some(to), Some(primary)) =
-            (ring, state.peers.get_mut(peer), &mut self.devices.primary)
+        let (Some(row), Some(to), Some(primary)) =
+            (row, state.peers.get_mut(peer), &mut self.devices.primary)
         else {
             return false;
         };
         let is_sent = HAS_ROOM_FOR_CODE && to.tx.send_express(primary, envelope, payload);
         if is_sent {
             let status = Status::new(peer, envelope, payload.len() as u64);
-            ring.promise();
-            ring.push(
+            row.promise();
+            row.push(
                 NAMELESS,
                 Entry::new(OpKind::Send, post, status, Span::of(payload).take(0)),
             );

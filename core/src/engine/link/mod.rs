@@ -80,6 +80,7 @@ pub(super) struct LinkState {
     opened: u32,
     /// The last dial was only to announce a restart.
     was_announcing: bool,
+    has_ever_sent_early: bool,
 }
 
 impl LinkState {
@@ -88,6 +89,7 @@ impl LinkState {
         dropped: heapless::Vec::new(),
         opened: 0,
         was_announcing: false,
+        has_ever_sent_early: false,
     };
 
     pub fn is_idle(&self) -> bool {
@@ -112,6 +114,11 @@ impl LinkState {
 
     pub fn opened(&self) -> u32 {
         self.opened
+    }
+
+    /// Whether the peer may have messages from it.
+    pub fn has_carried(&self) -> bool {
+        self.opened > 0 || self.has_ever_sent_early
     }
 
     /// Whether it never opened, and no one but a restart had asked for it.
@@ -243,6 +250,7 @@ impl LinkState {
     pub fn on_early_message(&mut self, path: Path) {
         if let Some(dial) = self.dial_mut() {
             dial.early = Some(path);
+            self.has_ever_sent_early = true;
         }
     }
 

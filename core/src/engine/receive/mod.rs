@@ -9,7 +9,7 @@ use super::outgoing::Stage;
 use super::post::Status;
 use super::tables::Tables;
 use super::target::{Access, PROMPT_GET};
-use super::transfers::{Transfers, Work};
+use super::transfers::{Goal, Transfers};
 use super::transmit::Tx;
 use crate::config::MAX_OPERATIONS;
 use crate::device::Exposure;
@@ -45,7 +45,7 @@ enum Destination {
 pub(super) enum Control {
     Credit(Credit),
     Gate(wire::Gate),
-    Release,
+    Release(wire::Release),
 }
 
 /// What the endpoint allows a peer.
@@ -209,7 +209,7 @@ impl Rx {
         let is_same_link = self.is_open && offered.link_number == self.link_number;
         let exposure = self.exposed(offered.exposure).filter(|_| is_same_link);
         self.transfers.fetch(
-            Work::Receive { index, status },
+            Goal::Receive { index, status },
             offered.ticket,
             exposure,
             tx,
@@ -355,7 +355,7 @@ impl Rx {
             }
             Frame::Credit(credit) => return Ok(Some(Control::Credit(credit))),
             Frame::Gate(gate) => return Ok(Some(Control::Gate(gate))),
-            Frame::Release(wire::Release {}) => return Ok(Some(Control::Release)),
+            Frame::Release(release) => return Ok(Some(Control::Release(release))),
             Frame::Goodbye(goodbye) => return Err(goodbye.error()),
             Frame::Pad(wire::Pad { zeros: _zeros }) => {}
         }
@@ -384,7 +384,7 @@ impl Rx {
             }
             let index = self
                 .transfers
-                .expect(Work::Receive { index, status }, 0, tables);
+                .expect(Goal::Receive { index, status }, 0, tables);
             Destination::Transfer {
                 index,
                 is_whole: true,
@@ -422,7 +422,7 @@ impl Rx {
         if let Some(index) = matched {
             let exposure = self.exposed(offer.exposure);
             self.transfers.fetch(
-                Work::Receive { index, status },
+                Goal::Receive { index, status },
                 ticket,
                 exposure,
                 tx,
@@ -514,7 +514,7 @@ impl Rx {
         let ticket = frame.ticket.get();
         self.destination = match access {
             Ok(access) => {
-                let index = self.transfers.expect(Work::Access(access), ticket, tables);
+                let index = self.transfers.expect(Goal::Access(access), ticket, tables);
                 Destination::Transfer {
                     index,
                     is_whole: true,
@@ -542,7 +542,7 @@ impl Rx {
             Ok(get) if is_prompt(&get) => self.transfers.answer_get(get, ticket, tx, tables),
             Ok(access) => self
                 .transfers
-                .fetch(Work::Access(access), ticket, usable, tx, tables),
+                .fetch(Goal::Access(access), ticket, usable, tx, tables),
             Err(why) => tx.answer(ticket, Some(why)),
         }
     }

@@ -7,12 +7,16 @@
 //! | `Matched` | Being filled by a transfer | Ended |
 //! | `Retired` | A multi-receive buffer that takes no more messages | Released by the last one that is still arriving |
 
+mod express;
+
 use alloc::boxed::Box;
+
+pub(super) use express::{Delivery, Taker};
 
 use super::buffers::{Lent, LentSpan};
 use super::completions::Completions;
 use super::entry::Entry;
-use super::post::{Flags, OpId, OpKind, Post, Queue, Status};
+use super::post::{OpKind, Post, Status};
 use super::records::{Operation, Owner, Record, Records};
 use crate::envelope::Key;
 use crate::matching::{Found, Posted, PostedNode};
@@ -38,6 +42,8 @@ enum Stage {
     },
     Posted {
         table: u16,
+        /// It has one buffer and no counter, and its success is reported.
+        is_plain: bool,
         order: u64,
     },
     /// If it takes one message for a multi-receive, `parent` is that buffer.
@@ -165,10 +171,10 @@ impl Operation for Receive {
 
 impl PostedNode for Record<Receive> {
     #[inline(always)]
-    fn key(&self) -> Key {
+    fn key(&self) -> Option<Key> {
         match self {
-            Self::Pending(receive) => receive.key,
-            Self::Ended(_) => unreachable!("an ended receive is in no table"),
+            Self::Pending(receive) => Some(receive.key),
+            Self::Ended(_) => None,
         }
     }
 
@@ -181,16 +187,6 @@ impl PostedNode for Record<Receive> {
             _ => unreachable!("only a posted receive is in a table"),
         }
     }
-}
-
-/// What came of [`Receives::deliver`].
-pub(super) enum Delivery {
-    /// If it `was_last`, no other receive could take a message from this source.
-    Done { was_last: bool },
-    /// No receive takes it.
-    Unexpected,
-    /// Nothing was done; it takes [`Receives::deliver_any`].
-    Unusual,
 }
 
 /// Every receive of an endpoint. Those that name a source are linked into that source's own
@@ -230,36 +226,6 @@ impl Receives {
         !self.wants_nothing(directed, Envelope::tagged(0).key)
     }
 
-    /// Posts a plain receive for which no message waits, unless some table has to grow first.
-    #[inline(always)]
-    pub fn try_post(
-        &mut self,
-        directed: Option<&mut Posted>,
-        (source, filter): (Peer, Filter),
-        buffer: LentSpan,
-        post: Post,
-        completions: &mut Completions,
-    ) -> Option<OpId> {
-        let posted = directed.unwrap_or(&mut self.wildcards[class_of(filter.key)]);
-        let nodes = self.records.slab_mut();
-        if !posted.is_ready_for(filter.mask)
-            || !nodes.has_room()
-            || !completions.try_promise(post.queue)
-        {
-            return None;
-        }
-        self.last_order += 1;
-        let receive = Receive {
-            stage: Stage::Posted {
-                table: 0,
-                order: self.last_order,
-            },
-            ..Receive::plain(source, filter.key, buffer, post)
-        };
-        let ticket = posted.insert(nodes, filter.key, Record::Pending(receive));
-        Some(OpId(Receive::OWNER.mark(ticket)))
-    }
-
     /// Links a recorded receive into matching.
     pub fn post(
         &mut self,
@@ -271,61 +237,15 @@ impl Receives {
         let table = posted.prepare_table(self.records.slab_mut(), filter.mask)?;
         self.last_order += 1;
         let order = self.last_order;
-        self.records[index].stage = Stage::Posted { table, order };
+        let receive = &mut self.records[index];
+        let is_plain = receive.form.is_none() && express::is_plain(receive.post);
+        receive.stage = Stage::Posted {
+            table,
+            is_plain,
+            order,
+        };
         posted.push(self.records.slab_mut(), table, filter.key, index);
         Ok(())
-    }
-
-    /// Completes the receive that takes a whole message, if that is a plain one and easy to find.
-    #[inline(always)]
-    pub fn deliver(
-        &mut self,
-        directed: &mut Posted,
-        (source, envelope): (Peer, Envelope),
-        payload: &[u8],
-        completions: &mut Completions,
-    ) -> Delivery {
-        let wildcards = &mut self.wildcards[class_of(envelope.key)];
-        let only = match (directed.is_empty(), wildcards.is_empty()) {
-            (false, true) => directed,
-            (true, false) => wildcards,
-            (true, true) => return Delivery::Unexpected,
-            (false, false) => return Delivery::Unusual,
-        };
-        let hit = match only.find_quickly(self.records.slab(), envelope.key) {
-            Some(Some(hit)) => hit,
-            Some(None) => return Delivery::Unexpected,
-            None => return Delivery::Unusual,
-        };
-        let (index, receive) = (hit.index, &self.records[hit.index]);
-        let (buffer, post) = (receive.buffer, receive.post);
-        let is_plain =
-            receive.form.is_none() && post.counter.is_none() && !post.flags.contains(Flags::QUIET);
-        if !is_plain || payload.len() > buffer.span().len {
-            return Delivery::Unusual;
-        }
-        let status = Status::new(source, envelope, payload.len() as u64);
-        let entry = Entry::new(
-            OpKind::Receive,
-            post,
-            status,
-            buffer.span().take(payload.len()),
-        );
-        let ring = completions.ring(post.queue).filter(|it| it.takes_entry());
-        if ring.is_none() && post.queue != Queue::KEEP {
-            return Delivery::Unusual;
-        }
-        let (chain, was_last) = hit.take();
-        if let Some(ring) = ring {
-            let ticket = chain.unlink_and_forget(self.records.slab_mut(), index);
-            ring.push(OpId(Receive::OWNER.mark(ticket)), entry);
-        } else {
-            chain.unlink(self.records.slab_mut(), index);
-            core::mem::forget(self.records.keep(index, entry));
-        }
-        // With no counter, nothing can see the entry before this call returns.
-        buffer.store(payload);
-        Delivery::Done { was_last }
     }
 
     /// Completes any receive that takes a whole message, and returns false if there is none.

@@ -1,6 +1,7 @@
 use alloc::vec::Vec;
 
 use super::*;
+use crate::engine::post::Queue;
 use crate::engine::tables::Tables;
 use crate::engine::testing::{post, read_all, tables};
 

@@ -75,7 +75,7 @@ impl Tx {
         let (is_backed_up, mut worked) = (self.outbox.has_operations(), false);
         while let Some(index) = self.waiting.first()
             && !is_backed_up
-            && !self.is_released
+            && !self.is_released()
             && self.has_room(most_staged)
             && self.start(index, device, windows, tables)
         {
@@ -185,7 +185,9 @@ impl Tx {
         }
         self.waiting.unlink(records.slab_mut(), index);
         if is_over {
-            let error = is_flush.then(|| self.in_flight.take_late_error()).flatten();
+            let error = is_flush
+                .then(|| self.in_flight.late_error().take())
+                .flatten();
             self.finish(index, error, &mut tables.backlog, &mut tables.completions);
         } else {
             self.sent.push(records.slab_mut(), index);

@@ -37,6 +37,22 @@ enum Lane {
     Express,
 }
 
+/// Whether we have asked the peer to end the link.
+///
+/// | State | Event | Next | We send |
+/// |---|---|---|---|
+/// | `Never`, `Withdrawn` | The peer is removed, and we are idle | `Asked` | Ask |
+/// | `Asked` | The peer is used again | `Withdrawing` | Withdraw |
+/// | `Withdrawing` | The peer agrees | `Withdrawn` | |
+/// | `Asked`, `Withdrawing` | The link ends | What waits goes on to the next link | |
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Releasing {
+    Never,
+    Asked,
+    Withdrawing,
+    Withdrawn,
+}
+
 /// The fields of the fast path come first, to share a cache line.
 #[repr(C)]
 pub(in crate::engine) struct Tx {
@@ -61,8 +77,7 @@ pub(in crate::engine) struct Tx {
     /// How many operations on those lists the caller takes as done already.
     pub(super) owed: u32,
     has_lost: bool,
-    /// We have promised to start nothing more on this link.
-    pub(super) is_released: bool,
+    release: Releasing,
     pub(super) in_flight: InFlight,
     pub(super) outbox: Outbox,
 }
@@ -94,7 +109,7 @@ impl Tx {
             concealing: List::default(),
             owed: 0,
             has_lost: false,
-            is_released: false,
+            release: Releasing::Never,
             in_flight: InFlight::default(),
             outbox: Outbox::default(),
         }
@@ -135,7 +150,7 @@ impl Tx {
     pub fn settle(&mut self, takes_new_sends: bool) {
         self.is_due = false;
         let is_clear = self.is_flowing
-            && !self.is_released
+            && !self.is_released()
             && self.waiting.is_empty()
             && self.outbox.is_empty();
         self.lane = match (
@@ -164,7 +179,7 @@ impl Tx {
                 payload.len(),
                 true,
                 #[inline(always)]
-                |header| primary.send(self.route.path.link, header, payload),
+                |header| primary.send_short(self.route.path.link, header, payload),
             )
             && self.note_sent(RECORD)
     }
@@ -307,20 +322,52 @@ impl Tx {
 
     /// Whether no operation is in flight, or waits to leave on this link.
     pub fn is_idle(&self) -> bool {
-        (self.waiting.is_empty() || self.is_released) && self.in_flight.is_empty()
+        (self.waiting.is_empty() || self.is_released()) && self.in_flight.is_empty()
     }
 
+    pub fn is_revised(&self) -> bool {
+        self.is_revised
+    }
+
+    /// Whether we have promised to start nothing more on this link.
     pub fn is_released(&self) -> bool {
-        self.is_released
+        matches!(self.release, Releasing::Asked | Releasing::Withdrawing)
     }
 
-    /// Asks the peer to end the link, and returns false if it would not understand.
-    pub fn release(&mut self) -> bool {
-        if self.is_revised {
-            self.frame(Release {});
-            self.is_released = true;
+    /// Whether a release has been taken back, which may have to be asked for again.
+    pub fn has_withdrawn(&self) -> bool {
+        self.release == Releasing::Withdrawn
+    }
+
+    /// Asks a peer of revision 1 to end the link.
+    pub fn release(&mut self) {
+        self.frame(Release { step: Release::ASK });
+        self.release = Releasing::Asked;
+    }
+
+    /// Takes that back, since the peer may not become idle before it has what we now have to send.
+    /// Returns false if there was nothing to take back.
+    pub fn withdraw_release(&mut self) -> bool {
+        let was_asked = self.release == Releasing::Asked;
+        if was_asked {
+            self.frame(Release {
+                step: Release::WITHDRAW,
+            });
+            self.release = Releasing::Withdrawing;
         }
-        self.is_released
+        was_asked
+    }
+
+    pub fn on_release_withdrawn(&mut self) {
+        if self.release == Releasing::Withdrawing {
+            self.release = Releasing::Withdrawn;
+            self.wake();
+        }
+    }
+
+    /// The failure of a put that had ended locally, which the next flush reports.
+    pub fn late_error(&mut self) -> &mut Option<ErrorKind> {
+        self.in_flight.late_error()
     }
 
     /// Takes out the operations that have not begun to leave, for the next connection.

@@ -6,7 +6,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::IntoBytes;
 
-use super::COMPACT;
 use crate::shm::sync::reading;
 
 /// How many words [`Bytes::copy_out`] takes at a time.
@@ -61,41 +60,5 @@ impl<'a> Bytes<'a> {
             ..self
         };
         (show(&copy.as_bytes()[lead..][..len]), rest)
-    }
-}
-
-/// Copies up to 64 bytes without a call, as two blocks that may overlap.
-///
-/// # Safety
-/// `from` has at most 64 bytes, and `to` is writable for as many.
-#[inline(always)]
-pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
-    let (from, len) = (from.as_ptr(), from.len());
-    macro_rules! both_ends {
-        ($block:ty) => {{
-            let last = len - size_of::<$block>();
-            let (head, tail) = (from.cast::<$block>(), from.add(last).cast::<$block>());
-            let (head, tail) = (head.read_unaligned(), tail.read_unaligned());
-            to.cast::<$block>().write_unaligned(head);
-            to.add(last).cast::<$block>().write_unaligned(tail);
-        }};
-    }
-    // SAFETY: each arm's block is no longer than `len`, and two of them cover it.
-    unsafe {
-        if COMPACT {
-            to.copy_from_nonoverlapping(from, len);
-        } else if (8..=16).contains(&len) {
-            both_ends!(u64);
-        } else if len > 32 {
-            both_ends!([u128; 2]);
-        } else if len > 16 {
-            both_ends!(u128);
-        } else if len >= 4 {
-            both_ends!(u32);
-        } else if len >= 2 {
-            both_ends!(u16);
-        } else if len == 1 {
-            to.write(from.read());
-        }
     }
 }

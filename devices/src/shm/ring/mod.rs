@@ -59,6 +59,14 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// The length of its chunk, if that is the ring's `count`th.
+    #[inline(always)]
+    fn len_if_stamped(&self, count: u32) -> Option<u32> {
+        // Pairs with the release in `Writer::publish`.
+        let stamp = self.stamp.load(Acquire);
+        (stamp as u32 == count).then_some((stamp >> 32) as u32)
+    }
+
     #[inline(always)]
     fn start(&self) -> *const u8 {
         core::ptr::from_ref(self).cast()

@@ -1,6 +1,6 @@
 //! The reading end of a ring.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::{Bytes, INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, Position, Ring, Slot, UNFENCED};
 use crate::shm::sync::{fence, prepare_to_read};
@@ -79,9 +79,7 @@ impl Reader {
     /// The length in the next slot, if that has been written.
     #[inline(always)]
     fn peek(&self) -> Option<u32> {
-        // Pairs with the release in `Writer::publish`.
-        let stamp = self.slot().stamp.load(Acquire);
-        (stamp as u32 == self.expected).then_some((stamp >> 32) as u32)
+        self.slot().len_if_stamped(self.expected)
     }
 
     #[inline(always)]
@@ -96,6 +94,41 @@ impl Reader {
         prepare_to_read::<LINE>(self.anticipated);
     }
 
+    /// Whether the next chunk is here, and lies whole in its slot.
+    #[inline(always)]
+    pub fn has_short(&self) -> bool {
+        self.peek().is_some_and(|len| len < self.short)
+    }
+
+    /// Up to `most` such chunks, if the next is one. They end with the lap, or where room is owed.
+    #[inline(always)]
+    pub fn short_chunks(&self, most: usize) -> impl Iterator<Item = Bytes<'_>> {
+        let in_lap = self.ring.slot_count() - (self.count() & self.ring.slot_mask);
+        let until_due = self.due.wrapping_sub(self.expected);
+        let count = most.min(in_lap.min(until_due) as usize);
+        // SAFETY: `next` is one of the ring's slots, and so are those up to the end of the lap.
+        let slots = unsafe { core::slice::from_raw_parts(self.next, count) };
+        let mut expected = self.expected;
+        slots.iter().map_while(
+            #[inline(always)]
+            move |slot| {
+                let len = slot
+                    .len_if_stamped(expected)
+                    .filter(|len| *len as usize <= INLINE)?;
+                expected = expected.wrapping_add(1);
+                // SAFETY: they lie in the slot, whose room is not returned while `self` is borrowed.
+                Some(unsafe { Bytes::new(slot.bytes.get().cast(), len as usize) })
+            },
+        )
+    }
+
+    /// Takes so many of those.
+    #[inline(always)]
+    pub fn pass_slots(&mut self, count: u32) {
+        self.expected = self.expected.wrapping_add(count);
+        self.next = self.ring.slot_at(self.count());
+    }
+
     /// Takes the next chunk. Its place stays ours until `return_room`.
     #[inline(always)]
     pub fn next(&mut self) -> Option<Chunk<'_>> {
@@ -107,7 +140,7 @@ impl Reader {
         }
         // SAFETY: they lie in the slot. The result borrows `self`, so no room is returned meanwhile.
         let bytes = unsafe { Bytes::new((*slot).bytes.get().cast(), len as usize) };
-        self.pass_slot();
+        self.pass_slots(1);
         Some(Chunk::Bytes(bytes))
     }
 
@@ -134,7 +167,7 @@ impl Reader {
         };
         let Chunk::Bytes(bytes) = chunk else { return };
         match take(bytes) {
-            all if all >= bytes.len() && is_short => self.pass_slot(),
+            all if all >= bytes.len() && is_short => self.pass_slots(1),
             all if all >= bytes.len() => self.pass(len),
             0 => {}
             some => (self.taken, self.short) = (self.taken + some as u32, 0),
@@ -160,15 +193,9 @@ impl Reader {
         Chunk::Bytes(unsafe { Bytes::new(start.add(first as usize), (end - first) as usize) })
     }
 
-    #[inline(always)]
-    fn pass_slot(&mut self) {
-        self.next = self.ring.slot_at(self.expected);
-        self.expected = self.expected.wrapping_add(1);
-    }
-
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pass(&mut self, len: u32) {
-        self.pass_slot();
+        self.pass_slots(1);
         (self.taken, self.short) = (0, INLINE as u32 + 1);
         let end = end_of(len);
         if len as usize <= INLINE || end > self.ring.data_len {

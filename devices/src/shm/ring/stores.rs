@@ -6,7 +6,8 @@
 
 use tagwire_core::memory::copy;
 
-use super::bytes::copy_short;
+use tagwire_core::memory::copy_short;
+
 use super::{COMPACT, LINE};
 
 /// Shorter copies do not repay the fence that follows streaming stores.

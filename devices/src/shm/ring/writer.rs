@@ -2,7 +2,8 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::bytes::copy_short;
+use tagwire_core::memory::copy_short;
+
 use super::stores::{LEAST_STREAMED, Stores};
 use super::{
     COMPACT, INLINE, LINE, MARKER, PADDING_SHIFT, PARKED, POLLED, Position, Ring, Slot, UNFENCED,
@@ -312,7 +313,7 @@ impl Writer {
 #[inline(always)]
 fn publish(slot: &Slot, before: u32, len: u32) -> u32 {
     let count = before.wrapping_add(1);
-    // Pairs with the acquire in `Reader::peek`.
+    // Pairs with the acquire in `Slot::len_if_stamped`.
     let stamp = u64::from(len) << 32 | u64::from(count);
     slot.stamp.store(stamp, Release);
     count

@@ -33,6 +33,10 @@ fn ten_times_as_many_cost_about_ten_times_as_much() {
         ("one_peer_is_heard_among_idle_ones", 100_000),
         ("messages_wait_for_their_receives", 100_000),
         ("receives_wait_for_their_messages", 100_000),
+        (
+            "peers_that_come_and_go_take_no_more_room_and_no_waiting_message_changes_hands",
+            10_000,
+        ),
         ("triggers_fire_one_by_one", 100_000),
         ("a_crowd_counts_on_one_word_through_loss", 3000),
     ] {

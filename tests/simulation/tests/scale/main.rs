@@ -24,6 +24,7 @@ struct Hub {
     engine: Engine<Mirror>,
     clock: Network,
     queue: Queue,
+    last_id: u64,
 }
 
 impl Hub {
@@ -35,13 +36,31 @@ impl Hub {
             queue: engine.open_queue().unwrap(),
             engine,
             clock,
+            last_id: 0,
         }
     }
 
     fn add_peer(&mut self) -> Peer {
-        let id = self.engine.peer_count().into();
-        let address = Address::new(id, 0, Secret([1; 10]), Routes::default());
+        self.last_id += 1;
+        let address = Address::new(self.last_id, 0, Secret([1; 10]), Routes::default());
         self.engine.add_peer(&address).unwrap()
+    }
+
+    fn remove_peer(&mut self, peer: Peer) {
+        self.run();
+        self.engine.remove_peer(peer);
+        self.pass(Duration::from_millis(60));
+        assert_eq!(self.engine.device_of(peer), None);
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let end = self.clock.now() + time;
+        while self.clock.now() < end {
+            let later = self.clock.now() + Duration::from_millis(10);
+            self.clock.world().advance(later);
+            self.engine.arm();
+            while self.engine.progress() {}
+        }
     }
 
     fn send(&mut self, to: Peer, tag: usize, flags: Flags) -> Option<OpId> {
@@ -142,6 +161,41 @@ fn receives_wait_for_their_messages() {
     (0..count).rev().for_each(|tag| hub.receive(peer, tag));
     (0..count).for_each(|tag| _ = hub.send(peer, tag, Flags::SYNC));
     assert_eq!(hub.run(), count);
+}
+
+#[test]
+fn the_memory_of_a_burst_is_given_back() {
+    let (mut hub, count) = (Hub::new(), 100_000);
+    let peer = hub.add_peer();
+    hub.round_trip(peer);
+    let held = heap::meter();
+    (0..count).for_each(|tag| hub.receive(peer, tag));
+    let at_peak = held();
+    (0..count).for_each(|tag| _ = hub.send(peer, tag, Flags::empty()));
+    assert_eq!(hub.run(), count);
+    hub.pass(Duration::from_secs(3));
+    assert!(
+        held() < at_peak / 10,
+        "{} bytes of {at_peak} are left",
+        held()
+    );
+}
+
+#[test]
+fn peers_that_come_and_go_take_no_more_room_and_no_waiting_message_changes_hands() {
+    let (mut hub, count) = (Hub::new(), size(10_000));
+    let first = hub.add_peer();
+    hub.send(first, 99, Flags::empty());
+    hub.remove_peer(first);
+    for _ in 0..count {
+        let peer = hub.add_peer();
+        assert_ne!(peer, first);
+        hub.round_trip(peer);
+        hub.remove_peer(peer);
+    }
+    assert!(hub.engine.peer_count() < 10, "{}", hub.engine.peer_count());
+    let waiting = hub.engine.probe(None, 99.into()).unwrap();
+    assert_eq!(waiting.map(|it| it.source), Some(first));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The `tagwire` command.
 
+#![deny(unsafe_code)]
+
 mod bench;
 mod env;
 mod info;

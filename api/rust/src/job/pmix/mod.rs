@@ -1,5 +1,7 @@
 //! The PMIx client, for Open MPI's `mpirun` and Slurm's `srun --mpi=pmix`.
 
+#![allow(unsafe_code)]
+
 mod abi;
 
 use std::env;

@@ -1,5 +1,7 @@
 //! One descriptor on which a program can wait for several engines by itself.
 
+#![allow(unsafe_code)]
+
 use std::ops::Deref;
 use std::os::fd::RawFd;
 use std::sync::Arc;

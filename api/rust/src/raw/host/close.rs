@@ -17,16 +17,39 @@ impl<T: Driven> Hosted<T> {
     /// It waits for at most `limit`, or else `TAGWIRE_CLOSE_TIMEOUT` if that is set, and returns
     /// false if that gave something up.
     pub fn close(&self, others: &[impl Deref<Target = Self>], limit: Option<Duration>) -> bool {
+        let limit = |engine: &Engine| limit.or(engine.delivery_timeout());
+        let has_delivered = self.wind_down(others, limit, Engine::has_delivered);
+        if !self.is_inherited()
+            && let Some(engine) = self.lock().engine()
+        {
+            engine.abort();
+        }
+        has_delivered
+    }
+
+    /// What may come before a close: refuses new operations, and gives the pending ones the
+    /// [time of a close](Engine::close_timeout) to end. Returns whether they have.
+    pub fn settle(&self, others: &[impl Deref<Target = Self>], limit: Option<Duration>) -> bool {
+        let limit = |engine: &Engine| Some(engine.close_timeout(limit));
+        self.wind_down(others, limit, Engine::is_settled)
+    }
+
+    fn wind_down(
+        &self,
+        others: &[impl Deref<Target = Self>],
+        limit: impl FnOnce(&Engine) -> Option<Duration>,
+        is_done: fn(&mut Engine) -> bool,
+    ) -> bool {
+        if self.is_inherited() {
+            return true;
+        }
         let limit = {
             let mut state = self.lock();
             let Some(engine) = state.engine() else {
                 return true;
             };
-            if engine.platform().is_inherited() {
-                return true;
-            }
             engine.begin_close();
-            limit.or(engine.delivery_timeout())
+            limit(engine)
         };
         let mut all = Vec::new();
         let others = others.iter().map(Deref::deref);
@@ -38,14 +61,10 @@ impl<T: Driven> Hosted<T> {
             Ok(()) => &all[..],
             Err(_) => &alone,
         };
-        let has_delivered =
-            |state: &mut T| self.holds(state) && state.engine().is_none_or(Engine::has_delivered);
+        let is_done = |state: &mut T| self.holds(state) && state.engine().is_none_or(is_done);
         let waited = Wait::new(&Wakeup::new(), limit)
             .looking_every(DRAIN_CHECK)
-            .until_here(hosts, has_delivered);
-        if let Some(engine) = self.lock().engine() {
-            engine.abort();
-        }
+            .until_here(hosts, is_done);
         waited == Waited::Ready
     }
 }

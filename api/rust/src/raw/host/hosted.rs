@@ -1,5 +1,7 @@
 //! An engine behind its lock.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -35,6 +37,7 @@ pub struct Hosted<T: Driven> {
     pub(super) lock: Lock,
     /// Set whenever the program makes progress, and cleared by the progress thread.
     pub(super) polled: AtomicBool,
+    process: u32,
     state: UnsafeCell<T>,
     sleepers: UnsafeCell<Sleepers<T>>,
 }
@@ -44,7 +47,7 @@ unsafe impl<T: Driven> Sync for Hosted<T> {}
 
 impl<T: Driven> Hosted<T> {
     /// Puts `state` behind a lock that is nearly free for the thread that uses it most.
-    pub const fn new(state: T) -> Self {
+    pub fn new(state: T) -> Self {
         Self::behind(Lock::new(), state)
     }
 
@@ -52,14 +55,15 @@ impl<T: Driven> Hosted<T> {
     ///
     /// # Safety
     /// One thread at a time uses it. A thread that waits on it counts as using it.
-    pub const unsafe fn without_lock(state: T) -> Self {
+    pub unsafe fn without_lock(state: T) -> Self {
         Self::behind(Lock::open(), state)
     }
 
-    const fn behind(lock: Lock, state: T) -> Self {
+    fn behind(lock: Lock, state: T) -> Self {
         Self {
             lock,
             polled: AtomicBool::new(false),
+            process: std::process::id(),
             state: UnsafeCell::new(state),
             sleepers: UnsafeCell::new(Sleepers::new()),
         }
@@ -141,6 +145,12 @@ impl<T: Driven> Hosted<T> {
         let worked = (0..ROUNDS).take_while(|_| guard.arm().is_none()).count() > 0;
         guard.unlock_quietly();
         worked
+    }
+
+    /// Whether this is a forked child's copy. Another thread may have held the lock at the fork, and
+    /// would never give it up here.
+    pub fn is_inherited(&self) -> bool {
+        std::process::id() != self.process
     }
 
     /// Whether `state` is the one behind this lock.

@@ -13,6 +13,8 @@
 //! The owner is the first thread to have such a streak. It never changes, because a former owner
 //! could be about to write `inside` at any time.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};

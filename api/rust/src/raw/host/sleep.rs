@@ -1,5 +1,7 @@
 //! The part of a wait in which its thread is off the CPU.
 
+#![allow(unsafe_code)]
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;

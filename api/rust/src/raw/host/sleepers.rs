@@ -14,6 +14,8 @@
 //! | follower | the last watcher or standby leaves | standby, woken |
 //! | alarm | a visit | woken and removed |
 
+#![allow(unsafe_code)]
+
 use std::ptr::NonNull;
 use std::sync::Arc;
 

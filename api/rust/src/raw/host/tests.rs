@@ -1,5 +1,7 @@
 //! Tests of the hosting layer, on real engines and threads.
 
+#![allow(unsafe_code)]
+
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -236,6 +238,33 @@ fn two_alarms_on_one_engine_stay_silent_until_it_has_news() {
     send(&a, to_b, 1);
     assert_eq!(rings(LONG), [true; 2]);
     assert!(!arm(&alarms[0]));
+}
+
+/// A tick of these devices delivers, and the first progress after an arming is one.
+#[test]
+fn what_a_tick_delivers_counts_as_work() {
+    for device in ["tcp", "udp"] {
+        let options = Options::new()
+            .ignore_env()
+            .devices(device)
+            .set("INTERFACES", "lo");
+        let [mut a, mut b] = [(); 2].map(|()| options.open_engine().unwrap());
+        let to_b = a.add_peer(b.address()).unwrap();
+        for tag in 1..20 {
+            until(|| {
+                a.progress();
+                b.progress();
+                a.inject(to_b, tag.into(), &[]) == Ok(Inject::Sent)
+            });
+            until(|| {
+                a.progress();
+                b.arm();
+                let (worked, is_here) = (b.progress(), has(&mut b, tag));
+                assert!(worked || !is_here, "{device}");
+                is_here
+            });
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A rank of the job that `tagwire env --check` runs. It loads the MPI's library, so the check
 //! needs no compiler.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr;

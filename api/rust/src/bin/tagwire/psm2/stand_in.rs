@@ -1,5 +1,7 @@
 //! The files by which Open MPI and libfabric look for a card before they call libpsm2.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CString, c_int, c_ulong};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;

@@ -3,6 +3,8 @@
 //! It waits for the end of a pipe that only the launcher holds open, so it acts even after
 //! SIGKILL. It is a shell, so that it also survives those who kill the launcher by name.
 
+#![allow(unsafe_code)]
+
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;

@@ -1,5 +1,7 @@
 //! Starts one rank.
 
+#![allow(unsafe_code)]
+
 use std::env;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsRawFd;

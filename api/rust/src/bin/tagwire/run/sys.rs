@@ -1,5 +1,7 @@
 //! The calls on processes that the standard library lacks.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::{fmt, io, mem, ptr};
