@@ -99,8 +99,8 @@ int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, 
     return send_and_wait(buffer, count, type, rank, tag, mode, comm);
 }
 
-int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-             ompi_communicator_t *comm, ompi_status_public_t *status)
+GENERAL_CASE int receive_and_wait(void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                                  int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
 {
     struct route from;
     struct awaited receive;
@@ -109,6 +109,18 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
     if (error) return error;
     tagwire_pml_receive_awaited(from, tag, &receive.transfer);
     return await(&receive);
+}
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    struct status found;
+    if (rank == MPI_ANY_SOURCE || !has_route(comm, rank) || !has_no_gaps(type) ||
+        !tagwire_pml_receive_ahead(known_route(comm, rank)->route, tag,
+                                   (char *) buffer + type->super.true_lb, count * type->super.size, &found))
+        return receive_and_wait(buffer, count, type, rank, tag, comm, status);
+    if (status != MPI_STATUS_IGNORE) fill_status(status, found, TAGWIRE_DONE);
+    return MPI_SUCCESS;
 }
 
 int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,

@@ -9,7 +9,8 @@ static inline int probe(int rank, int tag, ompi_communicator_t *comm, int *match
 {
     struct route from;
     int outcome = route_from(comm, rank, &from);
-    if (!outcome) outcome = tagwire_pml_probe(from, tag, found, claim);
+    if (!outcome && (claim || !tagwire_pml_probe_ahead(from, tag, found)))
+        outcome = tagwire_pml_probe(from, tag, found, claim);
     for (bool may_look = true; outcome == TAGWIRE_NOT_YET && may_look; may_look = !matched) {
         opal_progress();
         outcome = tagwire_pml_probe(from, tag, found, claim);

@@ -85,7 +85,8 @@ static int cancel_request(ompi_request_t *handle, int unused)
 SHARED_BODY void complete(struct request *request, struct status status, int outcome)
 {
     fill_status(&request->super.req_status, status, outcome);
-    request->super.req_status.MPI_ERROR = error_of(outcome);
+    /* It was set to success at the start. */
+    if (outcome != TAGWIRE_DONE) request->super.req_status.MPI_ERROR = error_of(outcome);
     ompi_request_complete(&request->super, true);
 }
 

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | tag | 0 to 31 | the MPI tag; those of Open MPI's own traffic are negative |
 //! | tag | 32 to 63 | the communicator's number |
-//! | tag | 64 to 95 | the number of the [stream](crate::stream) that it announces; not matched |
+//! | tag | 64 to 95 | the number of the [stream](crate::stream) that it announces, or 0; not matched |
 //! | data | 0 to 25 | the sender's rank |
 //! | data | 26 to 63 | the length of that stream, or 0 for a plain message |
 //!
@@ -49,13 +49,24 @@ fn low_bits(route: Route, tag: c_int) -> u64 {
 
 #[inline(always)]
 pub fn filter(from: Route, tag: c_int) -> Filter {
+    filter_ignoring(from, tag, u32::MAX)
+}
+
+/// The same, but it takes no announcement.
+#[inline(always)]
+pub fn plain_filter(from: Route, tag: c_int) -> Filter {
+    filter_ignoring(from, tag, 0)
+}
+
+#[inline(always)]
+fn filter_ignoring(from: Route, tag: c_int, stream_bits: u32) -> Filter {
     // `MPI_ANY_TAG` leaves the sign in the comparison, so it takes none of Open MPI's own traffic.
     let (tag, ignored) = if tag == ANY {
         (0, c_int::MAX)
     } else {
         (tag, 0)
     };
-    Filter::tagged(low_bits(from, tag)).ignoring(Tag::wide(ignored as u64, u32::MAX))
+    Filter::tagged(low_bits(from, tag)).ignoring(Tag::wide(ignored as u64, stream_bits))
 }
 
 /// Takes every message of a communicator.

@@ -74,6 +74,27 @@ fn receive_staged(transfer: Transfer, post: impl FnOnce(&mut Engine, Span, Post)
     }))
 }
 
+/// Receives a plain message that is next in line from its source, and returns false if there is none.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_pml_receive_ahead(
+    from: Route,
+    tag: c_int,
+    start: *mut u8,
+    len: usize,
+    status: &mut Status,
+) -> bool {
+    let (buffer, filter) = (Span { start, len }, envelope::plain_filter(from, tag));
+    let found = quickly(
+        #[inline(always)]
+        // SAFETY: the program's buffer.
+        |pml| unsafe { pml.engine.recv_ahead(from.destination(), filter, buffer) },
+    );
+    let Some(message) = found else { return false };
+    *status = envelope::status(message.tag, message.data, message.len as usize);
+    progress::take_turn(false);
+    true
+}
+
 /// A receive that the caller will wait for. It ends within the call if its message is here.
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Transfer) {
@@ -118,6 +139,19 @@ extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Tra
             ended.into_iter().for_each(Ended::report);
         }
     }
+}
+
+/// Looks for a message that is next in line from its source, and returns false if there is none.
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_pml_probe_ahead(from: Route, tag: c_int, status: &mut Status) -> bool {
+    let filter = envelope::plain_filter(from, tag);
+    let found = quickly(
+        #[inline(always)]
+        |pml| pml.engine.probe_ahead(from.source(), filter),
+    );
+    let Some(message) = found else { return false };
+    *status = envelope::status(message.tag, message.data, message.len as usize);
+    true
 }
 
 /// Looks for a message, and claims it if `claim` is given. It makes no progress.

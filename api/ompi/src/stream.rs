@@ -56,7 +56,7 @@ enum Slot {
 
 impl Stream {
     pub fn send(pml: &mut Pml, heading: Heading, transfer: Transfer) -> Result<()> {
-        pml.last_stream = pml.last_stream.wrapping_add(1);
+        pml.last_stream = pml.last_stream.wrapping_add(1).max(1);
         let (peer, number) = (heading.to.destination(), pml.last_stream);
         let announced = Announced {
             number,

@@ -12,7 +12,7 @@
 //! | Vocabulary | `post`, `buffers`, `pool`, `credit`, `entry`, `row` |
 //! | Parts of the endpoint | `completions`, `records`, `receives`, `arrivals`, `outgoing`, `target`, `windows`, `triggers`, `poller`, gathered in `tables` |
 //! | Parts of a connection | `link`, `checkpoint`, `outbox`, `admission`, `transmit`, `transfers`, `receive`, gathered in `connection` and listed in `peers` |
-//! | What ties them together | `state`, `lifecycle`, `sink`, `pairing`, `teardown`, `service`, `progress` |
+//! | What ties them together | `state`, `lifecycle`, `sink`, `runs`, `pairing`, `teardown`, `service`, `progress` |
 //! | The public calls | `api` |
 //!
 //! The hot paths are inlined into their callers, except without an OS: a copy at each call would
@@ -43,6 +43,7 @@ mod receive;
 mod receives;
 mod records;
 mod row;
+mod runs;
 mod service;
 mod sink;
 mod state;

@@ -3,13 +3,12 @@
 use alloc::boxed::Box;
 use core::mem::MaybeUninit;
 
-use super::credit::{RECORD, cost};
+use super::credit::cost;
 use super::link::{Path, Purpose};
-use super::post::Completion;
-use super::receives::{Delivery, Taker};
+use super::receives::Delivery;
 use super::state::State;
 use super::transfers::split_copy_ticket;
-use crate::device::{Flow, Link, Run, RunSink, Sink};
+use crate::device::{Flow, Link, Sink};
 use crate::handshake::Refusal;
 use crate::memory::{HAS_ROOM_FOR_CODE, SharedMemory, Span};
 use crate::wire::first_message;
@@ -128,45 +127,6 @@ impl Sink for State {
             connection.windows.add(memory);
             self.watch(peer);
         }
-    }
-}
-
-/// The sink of a caller that takes its completions as they come about.
-pub(super) struct Direct<'a, T> {
-    pub state: &'a mut State,
-    pub taker: Taker<T>,
-}
-
-impl<T: Fn(usize, &Completion) -> bool + Copy> RunSink for Direct<'_, T> {
-    #[inline(always)]
-    fn receive_run(&mut self, peer: Peer, run: &mut impl Run) -> Flow {
-        let (taker, tables) = (&mut self.taker, &mut self.state.tables);
-        let rx = self.state.peers.get_mut(peer).map(|it| &mut it.rx);
-        // The entries that a queue has are older, so they come first.
-        let row = tables.completions.row(taker.queue);
-        let (Some(rx), Some(row)) = (
-            rx.filter(|it| it.expects_frame()),
-            row.filter(|it| it.is_empty() && it.is_open()),
-        ) else {
-            return Flow::More;
-        };
-        let before = taker.taken;
-        let was_last = tables.receives.deliver_run(rx.posted(), peer, run, taker);
-        let taken = taker.taken - before;
-        row.withdraw(taken);
-        if rx.window().free(taken as u64 * RECORD) {
-            self.state.repay(peer);
-        }
-        if was_last || (taken > 0 && taker.taken == taker.most) {
-            Flow::Enough
-        } else {
-            Flow::More
-        }
-    }
-
-    #[inline(always)]
-    fn plain(&mut self) -> &mut dyn Sink {
-        self.state
     }
 }
 

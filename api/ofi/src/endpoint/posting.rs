@@ -86,7 +86,8 @@ pub struct Side {
     pub is_plain: bool,
     /// Whether, besides, no counter counts its messages.
     pub is_uncounted: bool,
-    /// Whether, besides, each leaves an entry and has no other flag.
+    /// Whether, besides, each leaves an entry and has no other flag. A receive must also be in
+    /// context 0, and not report its source.
     pub is_express: bool,
 }
 

@@ -152,9 +152,11 @@ impl Setup {
         let receive = reports(self.links[RECEIVE].as_ref().or(shared.as_ref()));
         let Attributes { caps, flags, .. } = self.attributes;
         let orders_sends = self.attributes.orders & COSTLY_ORDERS != 0;
+        let mut receive = Side::new(receive, flags[RECEIVE], false);
+        receive.is_express &= self.attributes.source_marks() | self.attributes.receive_context == 0;
         Posting {
             transmit: Side::new(transmit, flags[TRANSMIT], orders_sends),
-            receive: Side::new(receive, flags[RECEIVE], false),
+            receive,
             orders_sends,
             undirected: if caps & FI_DIRECTED_RECV == 0 {
                 FI_ADDR_UNSPEC

@@ -121,7 +121,6 @@ impl Receive {
             #[inline(always)]
             move |port, posting| {
                 let (label, filter) = match EXPRESS {
-                    true if posting.source_marks | posting.receive_context != 0 => return None,
                     true => (self.kind() as u16, self.filter_in(0)),
                     false => (self.label(posting), self.filter(posting)),
                 };

@@ -7,7 +7,7 @@ use super::active_message::Arriving;
 use crate::device::{Device, DeviceList, Devices};
 use crate::engine::post::{Completion, Policy, Queue};
 use crate::engine::receives::Taker;
-use crate::engine::sink::Direct;
+use crate::engine::runs::Direct;
 use crate::engine::state::State;
 use crate::{Address, Config, Domain, Platform, Result};
 

@@ -5,6 +5,8 @@ use crate::device::Device;
 use crate::engine::buffers::{Buffers, Lent};
 use crate::engine::post::{ClaimId, Flags, OpId, Post, Queue, Status};
 use crate::engine::receives::Receive;
+use crate::engine::runs::Peeking;
+use crate::matching::Pattern;
 use crate::memory::Span;
 use crate::{Envelope, Filter, Peer, Result, error};
 
@@ -15,6 +17,25 @@ impl<F: Device> Engine<F> {
     pub fn probe(&mut self, source: Option<Peer>, filter: Filter) -> Result<Option<Status>> {
         let entry = self.state.probe(source.unwrap_or(Peer::ANY), filter)?;
         Ok(entry.map(|entry| self.state.tables.arrivals.get(entry).status()))
+    }
+
+    /// Like [`probe`](Self::probe), for a short message that is next in its device, while none waits
+    /// here. It stays there for [`recv_ahead`](Self::recv_ahead), or for any progress. `None` says
+    /// nothing, and may come after some messages were delivered.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn probe_ahead(&mut self, source: Option<Peer>, filter: Filter) -> Option<Status> {
+        let state = &mut self.state;
+        (state.tables.arrivals.is_empty() && !state.local.is_careful()).then_some(())?;
+        let mut sink = Peeking {
+            state,
+            wanted: Pattern::new(filter, source.unwrap_or(Peer::ANY)),
+            found: None,
+        };
+        self.devices.primary.as_mut()?.poll_runs(&mut sink);
+        let found = sink.found;
+        self.serve_fresh_work();
+        found
     }
 
     /// Like [`probe`](Self::probe), and takes the message out of matching.

@@ -175,6 +175,25 @@ impl<F: Device> Engine<F> {
         Some(status)
     }
 
+    /// [`recv_at_once`](Self::recv_at_once), while no message waits here.
+    ///
+    /// # Safety
+    /// `buffer` is writable.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn recv_ahead(
+        &mut self,
+        source: Peer,
+        filter: Filter,
+        buffer: Span,
+    ) -> Option<Status> {
+        self.state.tables.arrivals.is_empty().then_some(())?;
+        // SAFETY: the caller's promise.
+        let status = self.read_ahead(source, filter, unsafe { LentSpan::new(buffer) })?;
+        self.serve_fresh_work();
+        Some(status)
+    }
+
     /// False if [`recv_at_once`](Self::recv_at_once) is sure to find nothing, or not worth a try:
     /// no message waits, and `source` is anyone or has a receive posted already.
     #[doc(hidden)]

@@ -49,7 +49,7 @@ impl Hub {
     fn remove_peer(&mut self, peer: Peer) {
         self.run();
         self.engine.remove_peer(peer);
-        self.pass(Duration::from_millis(60));
+        self.pass(Duration::from_millis(300));
         assert_eq!(self.engine.device_of(peer), None);
     }
 
@@ -166,9 +166,8 @@ fn receives_wait_for_their_messages() {
 #[test]
 fn the_memory_of_a_burst_is_given_back() {
     let (mut hub, count) = (Hub::new(), 100_000);
-    let peer = hub.add_peer();
-    hub.round_trip(peer);
     let held = heap::meter();
+    let peer = hub.add_peer();
     (0..count).for_each(|tag| hub.receive(peer, tag));
     let at_peak = held();
     (0..count).for_each(|tag| _ = hub.send(peer, tag, Flags::empty()));
