@@ -31,6 +31,8 @@ static double time_rounds(pattern *run, size_t size, long rounds, long *messages
     for (long i = 0; i < rounds; i++) *messages += run(size, ++round);
     seconds += MPI_Wtime();
     MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    /* A one-sided operation of the slower rank may need the other to stay in MPI. */
+    MPI_Barrier(MPI_COMM_WORLD);
     return seconds;
 }
 

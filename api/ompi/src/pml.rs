@@ -14,10 +14,11 @@ use crate::abi::{ADDRESS_LEN, Outcome};
 use crate::transfer::{Staged, Staging, Transfer};
 use crate::{courier, failure};
 
+/// Where all completions go.
+pub const QUEUE: Queue = Queue::FIRST;
+
 pub struct Pml {
     pub engine: Engine,
-    /// Where all completions go.
-    pub queue: Queue,
     /// By Open MPI's name for the process.
     peers: HashMap<u64, Peer>,
     pub last_stream: u32,
@@ -47,7 +48,7 @@ impl Pml {
         Post {
             context,
             label,
-            queue: self.queue,
+            queue: QUEUE,
             ..Post::default()
         }
     }
@@ -115,8 +116,9 @@ fn open() -> Result<Address> {
     engine.set_policy(Policy::REDIAL | Policy::QUIET_CLOSE);
     courier::configure()?;
     let address = *engine.address();
+    // This is `QUEUE`.
+    engine.open_queue()?;
     let pml = Pml {
-        queue: engine.open_queue()?,
         is_lossy: engine.has_lossy_device(),
         buffered: 0,
         engine,

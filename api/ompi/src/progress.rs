@@ -14,7 +14,7 @@ use tagwire::raw::{Completion, OpKind};
 
 use crate::abi::{self, DONE, Status};
 use crate::envelope::{self, Announced};
-use crate::pml::{self, Pml, label};
+use crate::pml::{self, Pml, QUEUE, label};
 use crate::stream::Stream;
 use crate::transfer::{Ended, Staged, Staging, Transfer};
 use crate::{courier, failure};
@@ -23,6 +23,7 @@ use crate::{courier, failure};
 const MOST_FRESH: usize = 64;
 /// How often a blocking call runs Open MPI's other components: windows and nonblocking collectives.
 static OPAL_PROGRESS: Every<32> = Every(AtomicU32::new(0));
+static STREAMING_PROGRESS: Every<512> = Every(AtomicU32::new(0));
 static COURIER_REVIEW: Every<64> = Every(AtomicU32::new(0));
 static IDLENESS: LazyLock<Idleness> = LazyLock::new(Idleness::default);
 
@@ -47,9 +48,8 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
     let fresh = &[const { Cell::new(MaybeUninit::uninit()) }; MOST_FRESH];
     let mut pml = host.lock();
     host.note_polled();
-    let queue = pml.queue;
     let (count, mut worked) = pml.engine.progress_into(
-        queue,
+        QUEUE,
         MOST_FRESH,
         #[inline(always)]
         move |index, completion| {
@@ -57,7 +57,7 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
             end.map(|end| fresh[index % MOST_FRESH].set(end)).is_some()
         },
     );
-    let has_entries = pml.engine.peek(queue).is_some();
+    let has_entries = pml.engine.peek(QUEUE).is_some();
     drop(pml);
     for end in fresh.iter().take(count) {
         // SAFETY: each one that was taken was written.
@@ -94,12 +94,11 @@ fn plain_end(completion: &Completion) -> Option<(Transfer, Status)> {
 fn read_queue(host: &Hosted<Pml>) {
     loop {
         let mut pml = host.lock();
-        let queue = pml.queue;
-        let Some(next) = pml.engine.peek(queue) else {
+        let Some(next) = pml.engine.peek(QUEUE) else {
             return;
         };
         if let Some((transfer, status)) = plain_end(&next) {
-            pml.engine.pop(queue);
+            pml.engine.pop(QUEUE);
             drop(pml);
             transfer.end(status, DONE);
         } else {
@@ -129,11 +128,19 @@ pub fn take_turn(must_poll: bool) {
     }
 }
 
+/// The same for a call that had no need to poll. It takes its turn seldom, since a poll would copy
+/// out the messages that the next calls could take where they lie.
+#[inline(always)]
+pub fn skip_turn() {
+    if STREAMING_PROGRESS.is_due() {
+        abi::opal_progress();
+    }
+}
+
 /// Deals with any completion, and releases the lock.
 #[inline(never)]
 fn complete_next(mut pml: Guard<'_, Pml>) {
-    let queue = pml.queue;
-    let Some(completion) = pml.engine.pop(queue) else {
+    let Some(completion) = pml.engine.pop(QUEUE) else {
         return;
     };
     let ended = match completion.label {

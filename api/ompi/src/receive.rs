@@ -74,7 +74,7 @@ fn receive_staged(transfer: Transfer, post: impl FnOnce(&mut Engine, Span, Post)
     }))
 }
 
-/// Receives a plain message that is next in line from its source, and returns false if there is none.
+/// Receives the oldest message, if it is a plain one that matches. False says nothing.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_pml_receive_ahead(
     from: Route,
@@ -91,7 +91,7 @@ unsafe extern "C" fn tagwire_pml_receive_ahead(
     );
     let Some(message) = found else { return false };
     *status = envelope::status(message.tag, message.data, message.len as usize);
-    progress::take_turn(false);
+    progress::skip_turn();
     true
 }
 
@@ -141,7 +141,7 @@ extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Tra
     }
 }
 
-/// Looks for a message that is next in line from its source, and returns false if there is none.
+/// Describes the oldest message, if it is a plain one that matches. False says nothing.
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_probe_ahead(from: Route, tag: c_int, status: &mut Status) -> bool {
     let filter = envelope::plain_filter(from, tag);

@@ -145,6 +145,14 @@ impl Arrivals {
         self.unmatched.find(pattern)
     }
 
+    /// The entry of the oldest message of all, if `pattern` takes it.
+    #[inline(always)]
+    pub fn first_if(&self, pattern: &Pattern) -> Option<u32> {
+        let first = self.unmatched.first()?;
+        let (key, source) = self.get(first).key_and_source();
+        pattern.matches(key, source).then_some(first)
+    }
+
     #[inline(always)]
     pub fn get(&self, entry: u32) -> &Arrival {
         self.unmatched.get(entry)

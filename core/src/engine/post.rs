@@ -58,6 +58,9 @@ impl Queue {
     pub const NONE: Self = Self(1);
     /// Where puts with immediate data are reported, unless their context says otherwise.
     pub const REMOTE: Self = Self(2);
+    /// The first queue that an engine opens, which is the quickest.
+    #[doc(hidden)]
+    pub const FIRST: Self = Self(Self::BUILT_IN as u16);
     pub(super) const BUILT_IN: usize = 3;
 
     /// Whether its completions get entries.

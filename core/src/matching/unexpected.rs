@@ -68,6 +68,7 @@ impl<T: UnexpectedNode> Unexpected<T> {
         self.nodes.len()
     }
 
+    #[inline(always)]
     pub fn first(&self) -> Option<u32> {
         self.arrivals.first()
     }

@@ -41,8 +41,12 @@ pub(crate) fn first_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
     if kind == TinyData::KIND {
         return TinyData::split_message(bytes);
     }
+    if kind == Tiny::KIND {
+        return Tiny::split_message(bytes);
+    }
+    // This keeps the two tests above from becoming a jump through a table.
+    core::hint::cold_path();
     match kind {
-        Tiny::KIND => Tiny::split_message(bytes),
         TinyWide::KIND => TinyWide::split_message(bytes),
         Eager::KIND => Eager::split_message(bytes),
         _ => None,

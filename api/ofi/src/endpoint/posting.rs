@@ -86,8 +86,8 @@ pub struct Side {
     pub is_plain: bool,
     /// Whether, besides, no counter counts its messages.
     pub is_uncounted: bool,
-    /// Whether, besides, each leaves an entry and has no other flag. A receive must also be in
-    /// context 0, and not report its source.
+    /// Whether, besides, each leaves an entry in the engine's first queue and has no other flag. A
+    /// receive must also be in context 0, and not report its source.
     pub is_express: bool,
 }
 
@@ -106,7 +106,7 @@ impl Side {
             engine_defaults,
             is_plain,
             is_uncounted,
-            is_express: is_uncounted && engine_defaults.is_empty(),
+            is_express: is_uncounted && engine_defaults.is_empty() && reports.queue == Queue::FIRST,
         }
     }
 
@@ -120,6 +120,7 @@ impl Side {
         match EXPRESS {
             false => self.is_plain.then_some(post),
             true => self.is_express.then_some(Post {
+                queue: Queue::FIRST,
                 counter: None,
                 flags: Flags::empty(),
                 ..post

@@ -19,17 +19,24 @@ impl<F: Device> Engine<F> {
         Ok(entry.map(|entry| self.state.tables.arrivals.get(entry).status()))
     }
 
-    /// Like [`probe`](Self::probe), for a short message that is next in its device, while none waits
-    /// here. It stays there for [`recv_ahead`](Self::recv_ahead), or for any progress. `None` says
-    /// nothing, and may come after some messages were delivered.
+    /// Like [`probe`](Self::probe), for the oldest message of all: the first that waits here, or
+    /// else a short one that is next in its device. That stays there, for
+    /// [`recv_ahead`](Self::recv_ahead) or any progress. `None` says nothing, and may come after
+    /// some messages were delivered.
     #[doc(hidden)]
     #[inline(always)]
     pub fn probe_ahead(&mut self, source: Option<Peer>, filter: Filter) -> Option<Status> {
-        let state = &mut self.state;
-        (state.tables.arrivals.is_empty() && !state.local.is_careful()).then_some(())?;
+        let (state, wanted) = (
+            &mut self.state,
+            Pattern::new(filter, source.unwrap_or(Peer::ANY)),
+        );
+        let arrivals = &state.tables.arrivals;
+        if !arrivals.is_empty() || state.local.is_careful() {
+            return Some(arrivals.get(arrivals.first_if(&wanted)?).status());
+        }
         let mut sink = Peeking {
             state,
-            wanted: Pattern::new(filter, source.unwrap_or(Peer::ANY)),
+            wanted,
             found: None,
         };
         self.devices.primary.as_mut()?.poll_runs(&mut sink);

@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::engine::buffers::{Buffers, Lent, LentSpan};
 use crate::engine::credit::cost;
 use crate::engine::entry::Entry;
-use crate::engine::post::{Flags, OpId, OpKind, Post, Status};
+use crate::engine::post::{Flags, OpId, OpKind, Post, Queue, Status};
 use crate::engine::receives::Receive;
 use crate::matching::Pattern;
 use crate::memory::{HAS_ROOM_FOR_CODE, Span};
@@ -37,8 +37,8 @@ impl<F: Device> Engine<F> {
         self.recv_slowly(source, filter, buffers, post)
     }
 
-    /// Posts a receive if no message waits and nothing has to grow. It calls nothing, so a caller
-    /// can make it a leaf and leave all else to [`recv`](Self::recv).
+    /// Posts a receive to [`Queue::FIRST`] if no message waits and nothing has to grow. It calls
+    /// nothing, so a caller can make it a leaf and leave all else to [`recv`](Self::recv).
     ///
     /// # Safety
     /// As for [`recv`](Self::recv).
@@ -56,7 +56,7 @@ impl<F: Device> Engine<F> {
             unsafe { LentSpan::new(buffer) },
             source.unwrap_or(Peer::ANY),
         );
-        self.state.tables.arrivals.is_empty().then_some(())?;
+        (post.queue == Queue::FIRST && self.state.tables.arrivals.is_empty()).then_some(())?;
         self.try_post(source, filter, buffer, post)
     }
 
@@ -175,7 +175,8 @@ impl<F: Device> Engine<F> {
         Some(status)
     }
 
-    /// [`recv_at_once`](Self::recv_at_once), while no message waits here.
+    /// [`recv_at_once`](Self::recv_at_once), for the oldest message of all: the first that waits
+    /// here, or else the next in line from `source`.
     ///
     /// # Safety
     /// `buffer` is writable.
@@ -187,9 +188,16 @@ impl<F: Device> Engine<F> {
         filter: Filter,
         buffer: Span,
     ) -> Option<Status> {
-        self.state.tables.arrivals.is_empty().then_some(())?;
         // SAFETY: the caller's promise.
-        let status = self.read_ahead(source, filter, unsafe { LentSpan::new(buffer) })?;
+        let (buffer, arrivals) = (
+            unsafe { LentSpan::new(buffer) },
+            &self.state.tables.arrivals,
+        );
+        let status = if arrivals.is_empty() {
+            self.read_ahead(source, filter, buffer)?
+        } else {
+            self.take_waiting(arrivals.first_if(&Pattern::new(filter, source))?, buffer)?
+        };
         self.serve_fresh_work();
         Some(status)
     }

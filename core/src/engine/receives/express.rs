@@ -79,14 +79,9 @@ impl Receives {
         completions: &mut Completions,
     ) -> Option<OpId> {
         let posted = directed.unwrap_or(&mut self.wildcards[class_of(filter.key)]);
-        // The promise comes first, which leaves its registers to the rest.
+        let chain = posted.chain_for(filter)?;
+        let vacancy = self.records.slab_mut().vacancy()?;
         completions.try_promise(post.queue).then_some(())?;
-        let nodes = self.records.slab_mut();
-        let (Some(chain), Some(vacancy)) = (posted.chain_for(filter), nodes.vacancy()) else {
-            core::hint::cold_path();
-            completions.withdraw(post.queue);
-            return None;
-        };
         let last_order = &mut self.last_order;
         let ticket = chain.insert(
             vacancy,

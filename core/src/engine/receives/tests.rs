@@ -1,9 +1,12 @@
 use alloc::vec::Vec;
+use core::cell::RefCell;
 
 use super::*;
-use crate::engine::post::Queue;
+use crate::device::Run;
+use crate::engine::post::{Completion, Queue};
 use crate::engine::tables::Tables;
 use crate::engine::testing::{post, read_all, tables};
+use crate::wire::with_eager_header;
 
 const SOURCE: Peer = Peer(3);
 
@@ -88,6 +91,59 @@ fn the_oldest_receive_wins_whether_or_not_it_names_the_source() {
     ];
     assert_eq!(rig.ended(), expected);
     assert!(rig.tables.receives.records.slab().is_empty());
+}
+
+/// Frames, as a device would lend them.
+struct Frames(Vec<Vec<u8>>);
+
+impl Run for Frames {
+    fn chunks(&self, most: usize) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().take(most).map(Vec::as_slice)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.0.drain(..count);
+    }
+}
+
+#[test]
+fn a_run_ends_at_the_first_message_that_is_not_plain_or_not_taken() {
+    // The receives hold 2 bytes each. The taker has room for `most`, and declines one context.
+    for (payloads, most, declined, expected) in [
+        ([&b"a"[..], b"bb", b""], 9, 9, &[(0, 1), (1, 2), (2, 0)][..]),
+        ([b"a", b"long", b"c"], 9, 9, &[(0, 1)]),
+        ([b"a", b"b", b"c"], 2, 9, &[(0, 1), (1, 1)]),
+        ([b"a", b"b", b"c"], 9, 1, &[(0, 1)]),
+    ] {
+        let (mut rig, taken) = (Rig::new(), &RefCell::new(Vec::new()));
+        (0..3).for_each(|context| _ = rig.post(SOURCE, context, 2, None));
+        let frame = |payload: &[u8]| {
+            with_eager_header(Envelope::tagged(1), payload.len(), true, |header| {
+                [header, payload].concat()
+            })
+        };
+        let mut run = Frames(payloads.map(frame).into());
+        let take = move |_, it: &Completion| {
+            taken
+                .borrow_mut()
+                .extend((it.context != declined).then_some((it.context, it.stored)));
+            it.context != declined
+        };
+        let mut taker = Taker {
+            queue: rig.queue,
+            taken: 0,
+            most,
+            take,
+        };
+        let receives = &mut rig.tables.receives;
+        let was_last = receives.deliver_run(&mut rig.directed, SOURCE, &mut run, &mut taker);
+        assert_eq!(*taken.borrow(), expected);
+        let left = 3 - expected.len();
+        assert_eq!(
+            (run.0.len(), receives.records.slab().len(), was_last),
+            (left, left, left == 0)
+        );
+    }
 }
 
 #[test]
