@@ -137,9 +137,15 @@ def main() -> None:
     jobs: Runs = {run: (commands[mpi], more) for run, (mpi, more) in PEERS[args.device].items()}
     if args.prefix:
         launch: rig.Words = [rig.ROOT / "tests/clients/launch", args.prefix]
-        for run, route in {"tagwire-ofi": "provider", "tagwire": "pml"}.items():
+        # Within a host, the PML's default settings leave only windows to Open MPI.
+        everywhere = "" if args.device == "shm" else "--everywhere "
+        routes = {
+            "tagwire-ofi": "--everywhere --route provider",
+            "tagwire": everywhere + "--route pml",
+        }
+        for run, options in routes.items():
             jobs[run] = (
-                [*launch, f"--everywhere --route {route}", *commands["openmpi"]],
+                [*launch, options, *commands["openmpi"]],
                 {"TAGWIRE_DEVICES": f"self,{args.device}"},
             )
     compare(jobs, args.rounds, args.json)

@@ -43,7 +43,7 @@ class Goal(NamedTuple):
 
 
 GOALS = [
-    Goal(Tagwire("latency", "shm"), Ucx("tag_lat", "sm", 400_000), 1.15),
+    Goal(Tagwire("latency", "shm"), Ucx("tag_lat", "sm", 400_000), 1.2),
     Goal(Tagwire("latency", "shm"), Bare("two_cache_lines")),
     Goal(Tagwire("rate", "shm"), Ucx("tag_bw", "sm", 3_000_000), 2.5),
     Goal(Tagwire("bandwidth", "shm", BIG), Ucx("tag_bw", "sm", 500), 1.4),

@@ -11,7 +11,7 @@ ROOT = HERE.parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 DEADLINE_SECONDS = 120
 # A cache line takes longer than this between cores that share no cache.
-FAR_HOP_NS = 150
+FAR_HOP_NS = 190
 
 Words = Sequence[str | Path]
 
