@@ -36,6 +36,12 @@ static inline int32_t add_holders(struct request *request, int32_t change)
     return request->holders += change;
 }
 
+/* For when there is no other thread. Open MPI declares the count volatile, which costs loads. */
+static inline int32_t *references_to(ompi_communicator_t *comm)
+{
+    return (int32_t *) &((opal_object_t *) comm)->obj_reference_count;
+}
+
 static inline void add_to_pool(struct request *request)
 {
     request->next_free = free_requests;
@@ -62,13 +68,12 @@ GENERAL_CASE int let_go(struct request *request)
 static int free_request(ompi_request_t **handle)
 {
     struct request *request = (struct request *) *handle;
-    opal_object_t *comm = (opal_object_t *) request->super.req_mpi_object.comm;
+    int32_t *references = references_to(request->super.req_mpi_object.comm);
     *handle = MPI_REQUEST_NULL;
     if (OPAL_UNLIKELY(opal_using_threads() || request->holders > 1 || request->transfer.convertor ||
-                      request->super.req_f_to_c_index != MPI_UNDEFINED ||
-                      comm->obj_reference_count == 1))
+                      request->super.req_f_to_c_index != MPI_UNDEFINED || *references == 1))
         return let_go(request);
-    comm->obj_reference_count--;
+    --*references;
     request->super.req_state = OMPI_REQUEST_INVALID;
     add_to_pool(request);
     return OMPI_SUCCESS;
@@ -82,18 +87,12 @@ static int cancel_request(ompi_request_t *handle, int unused)
     return OMPI_SUCCESS;
 }
 
-SHARED_BODY void complete(struct request *request, struct status status, int outcome)
-{
-    fill_status(&request->super.req_status, status, outcome);
-    /* It was set to success at the start. */
-    if (outcome != TAGWIRE_DONE) request->super.req_status.MPI_ERROR = error_of(outcome);
-    ompi_request_complete(&request->super, true);
-}
-
 /* A callback of Open MPI's, or another thread, may free the request or start it again meanwhile. */
 GENERAL_CASE void complete_and_let_go(struct request *request, struct status status, int outcome)
 {
-    complete(request, status, outcome);
+    fill_status(&request->super.req_status, status, outcome);
+    request->super.req_status.MPI_ERROR = error_of(outcome);
+    ompi_request_complete(&request->super, true);
     let_go(request);
 }
 
@@ -104,7 +103,11 @@ static void end_request(struct transfer *transfer, struct status status, int out
                       request->super.req_complete_cb))
         return complete_and_let_go(request, status, outcome);
     request->holders--;
-    complete(request, status, TAGWIRE_DONE);
+    fill_status(&request->super.req_status, status, TAGWIRE_DONE);
+    /* This is all that `ompi_request_complete` does for a success, with no thread and no callback. */
+    ompi_wait_sync_t *waiter = (ompi_wait_sync_t *) request->super.req_complete;
+    request->super.req_complete = REQUEST_COMPLETED;
+    if (waiter != REQUEST_PENDING) wait_sync_update(waiter, 1, OMPI_SUCCESS);
 }
 
 GENERAL_CASE void grow_pool(void)
@@ -154,7 +157,11 @@ SHARED_BODY struct request *new_request(const void *buffer, size_t count, ompi_d
     if (!request) return NULL;
 
     /* While it is held, no new communicator gets its number. */
-    OBJ_RETAIN(comm);
+    if (OPAL_UNLIKELY(opal_using_threads())) {
+        OBJ_RETAIN(comm);
+    } else {
+        ++*references_to(comm);
+    }
     request->super.req_mpi_object.comm = comm;
     request->super.req_persistent = is_persistent;
     request->super.req_state = is_persistent ? OMPI_REQUEST_INACTIVE : OMPI_REQUEST_ACTIVE;

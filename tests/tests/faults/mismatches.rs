@@ -49,7 +49,9 @@ fn lists_that_differ_meet_on_a_common_device() {
 fn call_in_vain() {
     let mut endpoint = Options::new().open().unwrap();
     let peer = endpoint.add_peer(&listen().parse().unwrap()).unwrap();
-    println!("{:?}", endpoint.send(peer, 1, &0u64).unwrap_err());
+    // A plain short send would be complete once it has followed the request on shm.
+    let send = tagwire::Op::send(peer, 1, &0u64).delivered();
+    println!("{:?}", endpoint.run(send).unwrap_err());
 }
 
 fn start_server(launch: &Launch) -> (Process, Address) {
