@@ -205,13 +205,14 @@ fn idle_peers_give_their_credit_back(rig: &Rig) {
         other.finish();
     }
     // These are too long to be copied, so only credit lets them end before their receives.
+    // They take most of what one peer may have.
     let start = Instant::now();
-    while newcomer.count("isend 16 8000; serve 100; unfinished") > 0 {
+    while newcomer.count("isend 12 8000; serve 100; unfinished") > 0 {
         assert!(start.elapsed() < DEADLINE / 3, "no credit has come back");
-        hub.run("peer 8; recv 16 8000");
+        hub.run("peer 8; recv 12 8000");
         newcomer.run("wait");
     }
-    hub.run("peer 8; recv 16 8000");
+    hub.run("peer 8; recv 12 8000");
 }
 
 fn our_own_computing_is_not_silence(rig: &Rig) {
