@@ -72,7 +72,7 @@ static void a_buffered_send_arrives_while_its_sender_computes(void)
 static void single_sends_arrive_while_their_sender_computes(void)
 {
     for (int i = 0, word = 0; i < 100; i++) {
-        char file[16];
+        char file[32];
         snprintf(file, sizeof file, "single%d", i);
         MPI_Barrier(WORLD);
         if (is_sender) MPI_Send(&i, 1, MPI_INT, partner, 0, WORLD);
