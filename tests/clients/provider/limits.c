@@ -23,6 +23,18 @@ TEST(injects_are_taken_up_to_the_budget_and_then_held_back)
 	source_of_message(a, 0, b);
 }
 
+TEST(untagged_sends_that_wait_are_held_back_too)
+{
+	setenv("FI_TAGWIRE_SEND_BUDGET", "256K", 1);
+	open_pair(a, b);
+	unsetenv("FI_TAGWIRE_SEND_BUDGET");
+	static char message[1 << 20];
+	int taken = 0;
+	while (taken < 5000 && !fi_send(a->ep, message, sizeof message, NULL, 0, NULL))
+		taken++;
+	EQUAL(taken, 1024);
+}
+
 TEST(a_flood_of_one_sided_operations_is_held_back)
 {
 	enum { EACH = 20000 };
