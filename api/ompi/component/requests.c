@@ -235,8 +235,7 @@ SHARED_BODY int start_receive(void *buffer, size_t count, ompi_datatype_t *type,
     struct request *request = new_request(buffer, count, type, comm, false, false);
     if (!request) return MPI_ERR_NO_MEM;
     *handle = &request->super;
-    tagwire_pml_receive(from, tag, &request->transfer);
-    return MPI_SUCCESS;
+    return tagwire_pml_receive(from, tag, &request->transfer);
 }
 
 GENERAL_CASE int receive_anyhow(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

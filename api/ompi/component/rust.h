@@ -42,7 +42,7 @@ int tagwire_pml_fail(const char *cause);
 
 int tagwire_pml_send_short(struct route to, int tag, int rank, const void *start, size_t len);
 void tagwire_pml_send(struct route to, int tag, int rank, struct transfer *, bool synchronous);
-void tagwire_pml_receive(struct route from, int tag, struct transfer *);
+int tagwire_pml_receive(struct route from, int tag, struct transfer *);
 bool tagwire_pml_receive_ahead(struct route from, int tag, void *start, size_t len, struct status *);
 void tagwire_pml_receive_awaited(struct route from, int tag, struct transfer *);
 void tagwire_pml_receive_claimed(uint64_t claim, struct transfer *);

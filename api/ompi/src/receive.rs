@@ -12,8 +12,9 @@ use crate::stream::Stream;
 use crate::transfer::{Ended, Staging, Transfer};
 use crate::{failure, progress};
 
+/// A failure ends the transfer, so it gives [`DONE`], which lets its caller end in a jump here.
 #[unsafe(no_mangle)]
-extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) {
+extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
     let posted = quickly(
         #[inline(always)]
         |pml| {
@@ -25,14 +26,12 @@ extern "C" fn tagwire_pml_receive(from: Route, tag: c_int, transfer: Transfer) {
             Some(())
         },
     );
-    if posted.is_none() {
-        receive_anyhow(from, tag, transfer);
-    }
+    posted.map_or_else(|| receive_anyhow(from, tag, transfer), |()| DONE)
 }
 
 /// It takes the same registers as its caller, which so has none to save.
 #[inline(never)]
-extern "C" fn receive_anyhow(from: Route, tag: c_int, transfer: Transfer) {
+extern "C" fn receive_anyhow(from: Route, tag: c_int, transfer: Transfer) -> Outcome {
     receive(transfer, |engine, bytes, post| {
         // SAFETY: the transfer and its staging stay until the completion is read.
         unsafe {
@@ -43,7 +42,8 @@ extern "C" fn receive_anyhow(from: Route, tag: c_int, transfer: Transfer) {
                 post,
             )
         }
-    })
+    });
+    DONE
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +99,8 @@ unsafe extern "C" fn tagwire_pml_receive_ahead(
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Transfer) {
     let (Some(source), Some(bytes)) = (from.source(), transfer.contiguous()) else {
-        return tagwire_pml_receive(from, tag, transfer);
+        tagwire_pml_receive(from, tag, transfer);
+        return;
     };
     /// About a microsecond, which is a round trip between distant cores.
     const LOOKS: u32 = 1024;
@@ -116,7 +117,8 @@ extern "C" fn tagwire_pml_receive_awaited(from: Route, tag: c_int, transfer: Tra
     let found = unsafe { pml.engine.recv_at_once(source, filter, bytes) };
     drop(pml);
     let Some(message) = found else {
-        return tagwire_pml_receive(from, tag, transfer);
+        tagwire_pml_receive(from, tag, transfer);
+        return;
     };
     match Announced::by(message.tag, message.data) {
         None => {
@@ -199,6 +201,8 @@ extern "C" fn tagwire_pml_cancel(transfer: Transfer) {
 extern "C" fn tagwire_pml_discard_all(communicator: u32) {
     let Some(host) = host_if_open() else { return };
     let (engine, filter) = (&mut host.lock().engine, envelope::all_of(communicator));
+    // A probe may have left one in its device.
+    engine.progress();
     while let Ok(Some((claim, _))) = engine.claim(None, filter)
         && engine.discard(claim).is_ok()
     {}
