@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use crate::{ErrorKind, Result};
 
 /// An image with no OS has a budget for code, so it does without the shortcuts that only repeat
-/// what a general path does.
+/// what a general path does, and its tables do not shrink.
 pub(crate) const HAS_ROOM_FOR_CODE: bool = cfg!(not(target_os = "none"));
 
 /// An address and a length. It borrows nothing: whoever passes one says how long it stays valid.
@@ -122,7 +122,7 @@ pub(crate) unsafe fn scatter(pieces: impl Iterator<Item = Span>, bytes: &[u8]) -
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise; the two ends overlap each other but stay inside `len`.
     unsafe {
@@ -196,7 +196,7 @@ unsafe fn copy_in_strides(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// [`copy`] into the start of `to`, of as much as fits. Returns how much that was.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn copy_slice(from: &[u8], to: &mut [u8]) -> usize {
     let len = from.len().min(to.len());
     // SAFETY: both are that long, and a `&mut` overlaps nothing.

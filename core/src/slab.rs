@@ -19,7 +19,7 @@ struct Slot<T> {
 
 impl<T> Slot<T> {
     /// Frees the slot `index` with no drop, and returns its neighbours on its list.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn forget(&mut self, free: &mut u32, index: u32) -> (u32, u32) {
         core::mem::forget(self.value.take());
         self.generation = self.generation.wrapping_add(1);
@@ -124,7 +124,7 @@ impl<T> Slab<T> {
     }
 
     /// The slot of the next entry, if that needs no allocation.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
         self.has_room().then_some(Vacancy {
             index: self.free,
@@ -141,7 +141,7 @@ impl<T> Slab<T> {
     }
 
     /// Like [`insert`](Self::insert), but builds the entry in its slot, which saves a copy.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Result<u32> {
         self.reserve()?;
         let index = self.free;
@@ -160,14 +160,14 @@ impl<T> Slab<T> {
     }
 
     /// Like [`remove`](Self::remove), but drops the entry in its slot, which saves a copy.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn delete(&mut self, index: u32) {
         if let Some(value) = self.vacate(index) {
             *value = None;
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn vacate(&mut self, index: u32) -> Option<&mut Option<T>> {
         let slot = self
             .slots
@@ -198,7 +198,7 @@ impl<T> Slab<T> {
     }
 
     /// The ticket of an entry that is removed as soon as it is added, if there is room for one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn spend_ticket(&mut self) -> Option<u64> {
         let slot = self.slots.get_mut(self.free as usize)?;
         let spent = ticket(slot.generation, self.free);
@@ -207,7 +207,7 @@ impl<T> Slab<T> {
     }
 
     /// The index that `ticket` names, if that entry is still here.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find(&self, ticket: u64) -> Option<u32> {
         let slot = self.slots.get(ticket as u32 as usize)?;
         (slot.generation == (ticket >> 32) as u32 && slot.value.is_some()).then_some(ticket as u32)
@@ -316,7 +316,7 @@ impl List {
     }
 
     /// The oldest entry that `is_it` picks. The search ends if that gives `None`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn find<T>(
         &self,
         slab: &Slab<T>,
@@ -358,7 +358,7 @@ impl List {
     }
 
     /// Appends an entry.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push<T>(&mut self, slab: &mut Slab<T>, index: u32) {
         let slot = &mut slab.slots[index as usize];
         (slot.previous, slot.next) = (self.tail, NONE);
@@ -370,7 +370,7 @@ impl List {
     }
 
     /// Takes an entry of this list off it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn unlink<T>(&mut self, slab: &mut Slab<T>, index: u32) {
         let Slot { previous, next, .. } = slab.slots[index as usize];
         self.join(&mut slab.slots, previous, next);
@@ -378,7 +378,7 @@ impl List {
 
     /// Takes an entry of this list off it and out of the slab, and returns what its ticket was. The
     /// entry is not dropped, so it should own nothing.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn unlink_and_forget<T>(&mut self, slab: &mut Slab<T>, index: u32) -> u64 {
         let slots = &mut slab.slots[..];
         let slot = &mut slots[index as usize];
@@ -389,7 +389,7 @@ impl List {
         ticket(generation, index)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn join<T>(&mut self, slots: &mut [Slot<T>], previous: u32, next: u32) {
         match slots.get_mut(previous as usize) {
             Some(slot) => slot.next = next,
@@ -402,7 +402,7 @@ impl List {
     }
 
     /// Adds an entry to a slab and to this list, and returns its ticket.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn insert<T>(&mut self, vacancy: Vacancy<'_, T>, make: impl FnOnce() -> T) -> u64 {
         let (slots, index, previous) = (vacancy.slots, vacancy.index, self.tail);
         let slot = &mut slots[index as usize];
@@ -421,7 +421,7 @@ impl List {
     }
 
     /// Takes the oldest entry off the list.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn pop<T>(&mut self, slab: &mut Slab<T>) -> Option<u32> {
         let index = self.first()?;
         self.unlink(slab, index);

@@ -138,7 +138,7 @@ impl Card {
             _ if is("secret") => read_once(&mut self.secret, key, value),
             _ if is("tcp") => self.push(key, RouteKind::TCP, &port()?),
             _ if is("udp") => self.push(key, RouteKind::UDP, &port()?),
-            _ if is("ip") => match value.trim_matches(['[', ']']).parse() {
+            _ if is("ip") => match value.trim_matches(|c| c == '[' || c == ']').parse() {
                 Ok(IpAddr::V4(address)) => self.push(key, RouteKind::IP, &address.octets()),
                 Ok(IpAddr::V6(address)) => self.push(key, RouteKind::IP, &address.octets()),
                 Err(_) => Err(bad("an IPv4 or IPv6 address")),

@@ -25,7 +25,7 @@ pub(super) unsafe trait Element: Copy + PartialOrd {
 }
 
 /// What `operation` stores over `old`, if anything.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(super) fn next<T: Element>(operation: Operation, old: T, operand: T, compare: T) -> Option<T> {
     let truth = |holds| Some(if holds { T::ONE } else { T::ZERO });
     let swap_if = |holds: bool| holds.then_some(operand);

@@ -7,7 +7,7 @@ use super::element::{Complex, Element, next};
 #[cfg(all(target_arch = "x86_64", not(target_os = "none")))]
 use super::extended::Extended;
 use super::{Datatype, Operation};
-use crate::memory::Span;
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::region::words;
 
 /// Applies `operation` to `count` elements at `target`, and stores their old values in `fetched`.
@@ -18,7 +18,7 @@ use crate::region::words;
 /// The elements are readable, writable if the operation writes, and apart from the slices. Unless
 /// the type [is native](Datatype::is_native) and `target` is aligned to its size, nothing else
 /// updates them meanwhile.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) unsafe fn apply(
     datatype: Datatype,
     operation: Operation,
@@ -111,7 +111,7 @@ impl Update<'_> {
 ///
 /// # Safety
 /// As for [`apply`].
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 unsafe fn update_one<T: Element>(
     operation: Operation,
     target: *mut T,
@@ -124,12 +124,12 @@ unsafe fn update_one<T: Element>(
             let bits = transmute_copy(&operand);
             let old = match operation {
                 Operation::Read => cell.load(SeqCst),
-                Operation::Write => cell.swap(bits, SeqCst),
+                Operation::Write if HAS_ROOM_FOR_CODE => cell.swap(bits, SeqCst),
                 Operation::Sum if T::INTEGER => cell.fetch_add(bits, SeqCst),
-                Operation::BitOr => cell.fetch_or(bits, SeqCst),
-                Operation::BitAnd => cell.fetch_and(bits, SeqCst),
-                Operation::BitXor => cell.fetch_xor(bits, SeqCst),
-                Operation::SwapIfEqual if T::INTEGER => cell
+                Operation::BitOr if HAS_ROOM_FOR_CODE => cell.fetch_or(bits, SeqCst),
+                Operation::BitAnd if HAS_ROOM_FOR_CODE => cell.fetch_and(bits, SeqCst),
+                Operation::BitXor if HAS_ROOM_FOR_CODE => cell.fetch_xor(bits, SeqCst),
+                Operation::SwapIfEqual if HAS_ROOM_FOR_CODE && T::INTEGER => cell
                     .compare_exchange(transmute_copy(&compare), bits, SeqCst, SeqCst)
                     .unwrap_or_else(|old| old),
                 _ => cell

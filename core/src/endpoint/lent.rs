@@ -12,13 +12,13 @@ impl<B> InUse<B> {
         Self(MaybeUninit::new(buffer))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get_mut(&mut self) -> &mut B {
         // SAFETY: it is there until `into_inner` or the drop.
         unsafe { self.0.assume_init_mut() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn into_inner(self) -> B {
         // SAFETY: it is moved out once, and not dropped in its old place.
         unsafe { ManuallyDrop::new(self).0.assume_init_read() }
@@ -26,7 +26,7 @@ impl<B> InUse<B> {
 }
 
 impl<B> Drop for InUse<B> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn drop(&mut self) {
         // SAFETY: it is there, as `into_inner` skips this.
         unsafe { self.0.assume_init_drop() }
@@ -37,7 +37,7 @@ impl<B> Drop for InUse<B> {
 ///
 /// The engine calls the program's logger, platform and devices. If one of them panics, the
 /// operation has no name by which to take it back, so the process is aborted.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(super) fn without_unwinding<R>(call: impl FnOnce() -> R) -> R {
     struct Abort;
 

@@ -81,7 +81,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Sends a message, and waits until `value` is free. The message then reaches its peer if that
     /// lives, however late, even if this endpoint is closed or dropped.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn send<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -102,7 +102,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Waits for a message from `source`, or from anyone if that is `None`. A shorter one fills
     /// the start of `into`; a longer one fills it and is an [error](Error::sent_len).
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn recv<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -144,7 +144,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Sends up to 4 KiB now, or returns false and sends nothing: the link is not open yet or is
     /// full, or the peer has no memory for another unmatched message.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn inject<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -156,7 +156,7 @@ impl<F: Device> Endpoint<F> {
 
     /// Like [`inject`](Self::inject), and says why nothing was sent. Trying again ends a
     /// [`Inject::Busy`], but a [`Inject::NoCredit`] may last until the peer receives.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn try_inject<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -168,7 +168,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Runs any operation to its end.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn run<B>(&mut self, op: Op<B>) -> Result<Status> {
         self.run_until(op, Instant::NEVER)
     }
@@ -179,7 +179,7 @@ impl<F: Device> Endpoint<F> {
         self.run_until(op, self.engine.deadline(timeout))
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn run_until<B>(
         &mut self,
         Op {
@@ -214,7 +214,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// A receiver that is behind never has to wait, and must still serve its other peers.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn share_time(&mut self) {
         self.receives = self.receives.wrapping_add(1);
         if self.receives == 0 {
@@ -283,14 +283,14 @@ impl<F: Device> Endpoint<F> {
     /// # Safety
     /// The engine is not replaced, and the caller takes, redirects or closes none of the
     /// operations and queues of the safe API in a way that outlives their handles.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub unsafe fn raw(&mut self) -> &mut Engine<F> {
         &mut self.engine
     }
 
     /// # Safety
     /// As for [`Plan::post`].
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     unsafe fn post<B>(
         &mut self,
         plan: Plan<B>,
@@ -329,7 +329,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Repeats a copying post for as long as the send budget is spent, with progress in between.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn post_within_budget(
         &mut self,
         mut post: impl FnMut(&mut Engine<F>) -> Result<Option<OpId>>,
@@ -343,7 +343,7 @@ impl<F: Device> Endpoint<F> {
         outcome
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn await_end(&mut self, op: OpId, deadline: Instant) -> bool {
         !self.engine.is_pending(op) || self.await_pending(op, deadline)
     }
@@ -353,7 +353,7 @@ impl<F: Device> Endpoint<F> {
         self.progress_until(deadline, |endpoint| !endpoint.engine.is_pending(op))
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn progress_until(
         &mut self,
         deadline: Instant,
@@ -375,7 +375,7 @@ impl<F: Device> Endpoint<F> {
         self.result_of(&completion)
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn result_of(&self, completion: &Completion) -> Result<Status> {
         let Completion { tag, len, data, .. } = *completion;
         match completion.error {

@@ -60,7 +60,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Writes to a peer's region, and waits until the bytes are there.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn put<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -93,7 +93,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Reads from a peer's region.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn get<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         peer: Peer,
@@ -110,7 +110,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Updates elements of a peer's region, each atomically, with an operand for each.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn atomic<T: Element>(
         &mut self,
         peer: Peer,
@@ -123,7 +123,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Updates one element of a peer's region atomically, and returns its old value.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn fetch<T: Element>(
         &mut self,
         peer: Peer,
@@ -136,13 +136,13 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// [`fetch`](Self::fetch) with [`Operation::Sum`].
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn fetch_add<T: Element>(&mut self, peer: Peer, at: Remote, operand: T) -> Result<T> {
         self.fetch(peer, at, Operation::Sum, operand)
     }
 
     /// Stores `new` in a peer's element if that equals `expected`, and returns its old value.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn compare_swap<T: Element>(
         &mut self,
         peer: Peer,

@@ -79,7 +79,7 @@ impl<B: Source> Op<B> {
     }
 
     /// Updates elements of a peer's region with the operands in `buffer`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn atomic(
         peer: Peer,
         at: Remote,
@@ -126,7 +126,7 @@ impl<B: Target> Op<B> {
     }
 
     /// Like [`atomic`](Op::atomic), and replaces each operand in `buffer` by the old value.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn fetch(
         peer: Peer,
         at: Remote,
@@ -154,7 +154,7 @@ impl<B: Target> Op<B> {
 
 impl<B: Target, C: Source> Op<(B, C)> {
     /// Like [`fetch`](Op::fetch), for the operations that compare.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn compare(
         peer: Peer,
         at: Remote,
@@ -185,7 +185,7 @@ impl Op<()> {
 }
 
 impl<B> Op<B> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn new(action: Action, buffer: B, lend: fn(&mut B) -> Result<(Buffers, Buffers)>) -> Self {
         Self {
             buffer,
@@ -198,7 +198,7 @@ impl<B> Op<B> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn with(mut self, flags: Flags) -> Self {
         self.plan.flags |= flags;
         self
@@ -250,7 +250,7 @@ impl<B> Plan<B> {
     }
 
     /// What an operation that ended within its call reports.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn status(&self, len: usize) -> crate::Status {
         let (source, envelope) = match self.action {
             Action::Send(peer, envelope) => (peer, envelope),
@@ -265,7 +265,7 @@ impl<B> Plan<B> {
 
     /// # Safety
     /// `buffer` is neither used nor dropped until the operation has ended.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn post<F: Device>(
         self,
         handles: Handles,

@@ -77,20 +77,20 @@ impl Orphans {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn token(&mut self) -> Owner {
         self.spare
             .pop()
             .unwrap_or_else(|| Owner(self.dropped.clone()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn keep_token(&mut self, owner: Owner) {
         // Without room to keep it, it is simply dropped.
         let _ = try_push(&mut self.spare, owner);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn check(&self, owner: &Owner) -> Result<()> {
         if Arc::ptr_eq(&owner.0, &self.dropped) {
             Ok(())
@@ -99,7 +99,7 @@ impl Orphans {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn reap<F: Device>(&mut self, engine: &mut Engine<F>) {
         if self.dropped.has_any.load(Ordering::Acquire) {
             self.adopt(engine);

@@ -69,7 +69,7 @@ impl<B: Send + 'static> Request<B> {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn into_parts(self) -> (InUse<B>, State) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is moved out once, and `this` is never dropped.
@@ -100,7 +100,7 @@ impl<B: Send + 'static> Drop for Request<B> {
 
 impl<F: Device> Endpoint<F> {
     /// Starts an operation without waiting for it.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn start<B: Send + 'static>(&mut self, op: Op<B>) -> Result<Request<B>, Failed<B>> {
         let is_receive = op.plan.is_receive();
         let mut buffer = ManuallyDrop::new(InUse::new(op.buffer));
@@ -125,7 +125,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Starts a send.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn isend<B: Source + Send + 'static>(
         &mut self,
         peer: Peer,
@@ -136,7 +136,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Starts a receive from `source`, or from anyone if that is `None`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn irecv<B: Target + Send + 'static>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -147,7 +147,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. It makes no progress.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn is_done<B: Send>(&self, request: &Request<B>) -> bool {
         match &request.state {
             State::Pending { op, owner, .. } => {
@@ -173,7 +173,7 @@ impl<F: Device> Endpoint<F> {
     }
 
     /// Waits for the operation to end, and hands back its buffer.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn wait<B: Send>(&mut self, request: Request<B>) -> Result<(Status, B), Failed<B>> {
         if let State::Pending { op, owner, .. } = &request.state {
             self.orphans.check(owner).map_err(|error| Failed {

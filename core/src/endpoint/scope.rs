@@ -115,7 +115,7 @@ impl<F: Device> Endpoint<F> {
 
 impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     /// Starts an operation.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn start<B: Borrowed + 'env>(&mut self, op: Op<B>) -> Result<Scoped<'scope, B>> {
         self.pending.reserve()?;
         let mut buffer = InUse::new(op.buffer);
@@ -137,7 +137,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Starts a send.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn send<T: IntoBytes + Immutable + ?Sized>(
         &mut self,
         peer: Peer,
@@ -148,7 +148,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Starts a receive from `source`, or from anyone if that is `None`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn recv<T: IntoBytes + FromBytes + ?Sized>(
         &mut self,
         source: impl Into<Option<Peer>>,
@@ -159,7 +159,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
     }
 
     /// Waits for one operation, and hands back its buffer.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn wait<B>(&mut self, op: Scoped<'scope, B>) -> Result<(Status, B)> {
         let status = match op.started {
             Ok(status) => status,
@@ -175,7 +175,7 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
         self.endpoint.progress()
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn finish(&mut self, index: u32) -> Option<Result<Status>> {
         let op = *self.pending.get(index)?;
         self.endpoint.await_end(op, Instant::NEVER);

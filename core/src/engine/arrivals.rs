@@ -43,7 +43,7 @@ impl Arrival {
     }
 
     /// The payload, or else the offer of it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn payload(&self) -> Result<&[u8], &Offered> {
         match &self.body {
             Body::Short(bytes) => Ok(&bytes[..SHORT_PAYLOAD.min(self.len as usize)]),
@@ -112,7 +112,7 @@ impl Arrivals {
     }
 
     /// Keeps a whole message, with a copy of its payload.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn keep_copy(
         &mut self,
         source: Peer,
@@ -146,7 +146,7 @@ impl Arrivals {
     }
 
     /// The entry of the oldest message of all, if `pattern` takes it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn first_if(&self, pattern: &Pattern) -> Option<u32> {
         let first = self.unmatched.first()?;
         let (key, source) = self.get(first).key_and_source();
@@ -163,7 +163,7 @@ impl Arrivals {
     }
 
     /// Drops a message that has been copied out.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn delete(&mut self, entry: u32) {
         match self.get(entry).body {
             Body::Short(_) => self.unmatched.delete(entry),

@@ -28,7 +28,7 @@ impl From<Span> for Buffers {
 
 /// The compiler's own would be a call, which keeps even a single piece out of registers.
 impl Drop for Buffers {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
@@ -59,7 +59,7 @@ impl Buffers {
     }
 
     /// The same pieces again.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn alias(&self) -> Result<Self> {
         match self.contiguous() {
             Some(span) => Ok(span.into()),
@@ -68,7 +68,7 @@ impl Buffers {
     }
 
     /// The length of all pieces together.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn len(&self) -> usize {
         match &*self.0 {
             Pieces::One(span) => span.len,
@@ -83,7 +83,7 @@ impl Buffers {
     }
 
     /// The bytes, if they lie in one piece.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn contiguous(&self) -> Option<Span> {
         match &*self.0 {
             Pieces::One(span) => Some(*span),
@@ -143,7 +143,7 @@ impl Lent {
     }
 
     /// The caller's buffer, if it is in one piece.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn as_span(&self) -> Option<LentSpan> {
         match &*self.0.0 {
             Pieces::One(span) => Some(LentSpan(*span)),
@@ -152,7 +152,7 @@ impl Lent {
     }
 
     /// The bytes, if they lie in one piece.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn as_slice(&self) -> Option<&[u8]> {
         // SAFETY: the promise made to `new`.
         self.0.contiguous().map(|span| unsafe { span.bytes() })
@@ -225,14 +225,14 @@ impl LentSpan {
     }
 
     /// Stores as much of `bytes` as fits, and returns how much that was.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(self, bytes: &[u8]) -> usize {
         // SAFETY: the promise made to `new`.
         unsafe { self.0.store(bytes) }
     }
 
     /// Stores `bytes`, if they are at most 32 and fit, with no call.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store_short(self, bytes: &[u8]) {
         if bytes.len() <= 32 && bytes.len() <= self.0.len {
             // SAFETY: the promise made to `new`.

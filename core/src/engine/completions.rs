@@ -66,14 +66,14 @@ impl Completions {
     }
 
     /// Keeps room for an operation's entry, until it is finished or the promise is withdrawn.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn promise(&mut self, queue: Queue) {
         if let Some(row) = self.row(queue).filter(|_| queue.is_listed()) {
             row.promise();
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn withdraw(&mut self, queue: Queue) {
         if let Some(row) = self.row(queue).filter(|_| queue.is_listed()) {
             row.withdraw(1);
@@ -107,7 +107,7 @@ impl Completions {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn count(&self, counter: Option<CounterId>, error: Option<ErrorKind>) {
         if let Some(counter) = counter {
             self.count_apart(counter, error);

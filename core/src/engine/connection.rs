@@ -46,6 +46,8 @@ pub(super) struct Connection {
     pub rx: Rx,
     pub link: LinkState,
     pub windows: PeerWindows,
+    /// If the peer is being removed: until when unfinished operations keep the link.
+    pub leaves_by: Option<Instant>,
     checkpoint: Option<Checkpoint>,
     /// How many of the windows that we ever allocated were offered on this link.
     windows_offered: u64,
@@ -63,6 +65,7 @@ impl Connection {
             rx: Rx::new(peer, epoch, posted),
             link: LinkState::IDLE,
             windows: PeerWindows::default(),
+            leaves_by: None,
             checkpoint: None,
             windows_offered: 0,
             next_housekeeping: Instant(0),

@@ -16,7 +16,7 @@ const FIRST_WINDOW: u64 = 1 << 20;
 const EARLY: u64 = 16 << 10;
 
 /// The memory that an eager message takes if it is unexpected.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(super) fn cost(len: usize) -> u64 {
     match len {
         ..=SHORT_PAYLOAD => RECORD,
@@ -129,14 +129,14 @@ impl ReceiveWindow {
 
     /// Notes a message that went straight to its receive, and returns whether it is time to repay.
     /// It took no memory, so whether it had credit does not matter.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn free(&mut self, cost: u64) -> bool {
         self.freed += cost;
         self.freed > self.threshold
     }
 
     /// Notes a message that has to be kept. False if the peer had no right to send it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn hold(&mut self, cost: u64) -> bool {
         let is_allowed = self.held + self.freed + cost <= self.size + EARLY;
         if is_allowed {
@@ -146,7 +146,7 @@ impl ReceiveWindow {
     }
 
     /// Notes that a kept message is gone, and returns whether it is time to repay.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn release(&mut self, cost: u64) -> bool {
         self.held -= cost;
         self.free(cost)

@@ -42,7 +42,7 @@ impl Entry {
     };
 
     /// A success. `stored` is what the operation wrote, or no bytes at the start of its buffer.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn new(kind: OpKind, post: Post, status: Status, stored: Span) -> Self {
         Self {
             context: post.context,
@@ -86,7 +86,7 @@ impl Entry {
         self.peer
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn completion(&self) -> Completion {
         Completion {
             context: self.context,

@@ -99,7 +99,7 @@ impl State {
     }
 
     /// Notes that an unexpected payload is gone.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn release_credit(&mut self, source: Peer, epoch: u32, cost: u64) {
         match self
             .peers
@@ -116,7 +116,7 @@ impl State {
     }
 
     /// The entry of the message that such a receive would take now.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn probe(&mut self, source: Peer, filter: Filter) -> Result<Option<u32>> {
         let entry = self.tables.arrivals.find(&Pattern::new(filter, source));
         if entry.is_none()

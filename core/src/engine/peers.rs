@@ -67,12 +67,6 @@ pub(super) struct Peers {
     retired: Vec<Peer>,
     still_named: usize,
     free: Vec<Peer>,
-    /// The connections that are being removed, and until when each waits for unfinished operations.
-    leaving: HashTable<(Peer, Instant)>,
-}
-
-fn hash_of(peer: Peer) -> u64 {
-    fold(peer.0.into(), 0)
 }
 
 impl Peers {
@@ -230,7 +224,6 @@ impl Peers {
         let Some(mut connection) = self.connections[peer.0 as usize].take() else {
             return;
         };
-        self.stay(peer);
         if connection.link.has_carried() {
             self.mark(peer, Marks::HAD_LINK);
         }
@@ -307,7 +300,9 @@ impl Peers {
         let marks = self.marks(peer);
         marks.insert(Marks::ADDED);
         marks.remove(Marks::REMOVED);
-        self.stay(peer);
+        if let Some(connection) = self.get_mut(peer) {
+            connection.leaves_by = None;
+        }
     }
 
     pub fn has_had_link(&self, peer: Peer) -> bool {
@@ -330,24 +325,9 @@ impl Peers {
         let marks = self.marks(peer);
         marks.remove(Marks::ADDED);
         marks.insert(Marks::REMOVED);
-        self.stay(peer);
-        let hash = |(peer, _): &(Peer, Instant)| hash_of(*peer);
-        if self.get(peer).is_none() {
-            self.retire_if_unwanted(peer, false);
-        } else if self.leaving.try_reserve(1, hash).is_ok() {
-            self.leaving
-                .insert_unique(hash_of(peer), (peer, deadline), hash);
-        }
-    }
-
-    /// The deadline of a connection that is being removed.
-    pub fn leaving(&self, peer: Peer) -> Option<Instant> {
-        Some(self.leaving.find(hash_of(peer), |it| it.0 == peer)?.1)
-    }
-
-    fn stay(&mut self, peer: Peer) {
-        if let Ok(entry) = self.leaving.find_entry(hash_of(peer), |it| it.0 == peer) {
-            entry.remove();
+        match self.get_mut(peer) {
+            Some(connection) => connection.leaves_by = Some(deadline),
+            None => self.retire_if_unwanted(peer, false),
         }
     }
 

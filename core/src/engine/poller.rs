@@ -177,7 +177,7 @@ impl Poller {
     }
 
     /// Counts a progress, and returns whether it has to look at the clock.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn count_down(&mut self) -> bool {
         let is_due;
         (self.countdown, is_due) = self.countdown.overflowing_sub(1);
@@ -252,7 +252,7 @@ impl Poller {
     }
 
     /// Counts a poll of a wait, and returns whether it is time to [`plan_rest`](Self::plan_rest).
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn count_poll(&self, idle: &mut Idle, worked: bool) -> bool {
         idle.polls = idle.polls.wrapping_add(1);
         if worked {

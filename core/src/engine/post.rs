@@ -169,7 +169,7 @@ pub struct Status {
 }
 
 impl Status {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn new(source: Peer, envelope: Envelope, len: u64) -> Self {
         Self {
             source,

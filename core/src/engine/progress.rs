@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use super::state::State;
 use crate::device::DeviceList;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::settings::SILENCE_TIMEOUT;
 use crate::{Error, ErrorKind, Instant, Peer, error};
 
@@ -32,7 +33,7 @@ impl State {
         if self.poller.are_timers_due(timer_time) {
             self.run_timers(timer_time, devices);
         }
-        if now >= self.local.next_trim.0 {
+        if HAS_ROOM_FOR_CODE && now >= self.local.next_trim.0 {
             self.trim(now);
         }
         self.local.has_news
@@ -108,14 +109,13 @@ impl State {
         now: Instant,
         devices: &mut dyn DeviceList,
     ) -> Instant {
-        let (deadline, Some(connection)) = (self.peers.leaving(peer), self.peers.get_mut(peer))
-        else {
+        let Some(connection) = self.peers.get_mut(peer) else {
             return Instant::NEVER;
         };
         let device = connection.link.open_path().map(|it| devices.at(it.device));
         let is_asked = connection.is_released_by_peer();
         let (tx, is_served) = (&mut connection.tx, connection.rx.is_idle());
-        let may_end = match deadline {
+        let may_end = match connection.leaves_by {
             _ if is_asked => tx.is_idle() && is_served && tx.has_drained(device),
             None => return Instant::NEVER,
             Some(_) if tx.is_released() => return Instant::NEVER,
@@ -171,7 +171,7 @@ impl State {
         if !self.triggers.is_empty() {
             until = until.min(self.local.platform.now() + TRIGGER_CHECK);
         }
-        if self.tables.is_oversized() {
+        if HAS_ROOM_FOR_CODE && self.tables.is_oversized() {
             until = until.min(self.local.next_trim.0);
         }
         for place in 0..devices.count() {

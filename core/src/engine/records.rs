@@ -26,7 +26,7 @@ impl Owner {
     }
 
     /// The index in `slab` that `ticket` names, if it is this owner's and its entry is still there.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find<T>(self, slab: &Slab<T>, ticket: u64) -> Option<u32> {
         // Another owner's ticket is left with an index that no slab reaches.
         slab.find(ticket ^ self.mark(0))
@@ -79,7 +79,7 @@ impl<T: Operation> Records<T> {
     }
 
     /// Records an operation whose queue is ready.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn insert(&mut self, operation: T, completions: &mut Completions) -> Result<u32> {
         let queue = operation.post().queue;
         let index = self.slab.insert(Record::Pending(operation))?;
@@ -93,13 +93,13 @@ impl<T: Operation> Records<T> {
     }
 
     /// The index of the operation that `ticket` names, if it has yet to end.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find_pending(&self, ticket: u64) -> Option<u32> {
         let index = T::OWNER.find(&self.slab, ticket)?;
         self.get(index).map(|_| index)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, index: u32) -> Option<&T> {
         match self.slab.get(index)? {
             Record::Pending(operation) => Some(operation),
@@ -117,7 +117,7 @@ impl<T: Operation> Records<T> {
     }
 
     /// Puts the entry of an operation in the place of its record, which it returns.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn keep(&mut self, index: u32, entry: Entry) -> Record<T> {
         self.ended += 1;
         core::mem::replace(&mut self.slab[index], Record::Ended(entry))
@@ -130,7 +130,7 @@ impl<T: Operation> Records<T> {
     }
 
     /// Takes the entry of an operation that has ended with no queue.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take(&mut self, id: OpId) -> Option<Entry> {
         let index = T::OWNER.find(&self.slab, id.0)?;
         let Record::Ended(entry) = self.slab[index] else {
@@ -177,7 +177,7 @@ impl<T: Operation> Index<u32> for Records<T> {
 }
 
 impl<T: Operation> IndexMut<u32> for Records<T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index_mut(&mut self, index: u32) -> &mut T {
         match self.slab.get_mut(index) {
             Some(Record::Pending(operation)) => operation,

@@ -67,7 +67,7 @@ impl Row {
         self.move_to(2 * self.slots.len())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn try_promise(&mut self) -> bool {
         let has_room = self.has_room();
         if has_room {
@@ -93,7 +93,7 @@ impl Row {
     }
 
     /// Fills a slot that was promised.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, id: OpId, entry: Entry) {
         let tail = self.tail;
         self.tail = tail + 1;
@@ -111,7 +111,7 @@ impl Row {
     }
 
     /// Drops the oldest `count` entries.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn advance(&mut self, count: usize) {
         self.head += count;
         if self.head == self.tail {
@@ -119,7 +119,7 @@ impl Row {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn pop(&mut self) -> Option<(OpId, Entry)> {
         if self.head == self.tail {
             return None;
@@ -150,7 +150,7 @@ impl Row {
     }
 
     /// For when the entries have been moved to the first slots.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn rewind(&mut self) {
         let head = core::mem::take(&mut self.head);
         self.tail -= head;
@@ -184,7 +184,7 @@ impl Rows {
         Ok(Self { usual, others })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, queue: Queue) -> Option<&Row> {
         match usize::from(queue.0) {
             Queue::BUILT_IN => Some(&self.usual),
@@ -192,7 +192,7 @@ impl Rows {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get_mut(&mut self, queue: Queue) -> Option<&mut Row> {
         match usize::from(queue.0) {
             Queue::BUILT_IN => Some(&mut self.usual),
@@ -201,7 +201,7 @@ impl Rows {
     }
 
     /// [`Row::try_promise`], which a queue that lists nothing always keeps.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn try_promise(&mut self, queue: Queue) -> bool {
         if usize::from(queue.0) == Queue::BUILT_IN {
             return self.usual.try_promise();

@@ -8,6 +8,7 @@ use super::state::State;
 use super::transmit::Tx;
 use crate::address::Secret;
 use crate::device::DeviceList;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::{Envelope, Error, ErrorKind, Instant, Peer, error};
 
 /// How long an attempt may go unanswered before the next device is tried as well.
@@ -135,7 +136,9 @@ impl State {
 
     fn give_up_dialing(&mut self, peer: Peer, devices: &mut dyn DeviceList) -> bool {
         // A neighbour that has gone may have left early messages for the receives that would fail.
-        self.hear_neighbour(peer, devices);
+        if HAS_ROOM_FOR_CODE {
+            self.hear_neighbour(peer, devices);
+        }
         let Some(link) = self.peers.get_mut(peer).map(|it| &mut it.link) else {
             return false;
         };

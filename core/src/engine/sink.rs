@@ -84,7 +84,8 @@ impl Sink for State {
     }
 
     fn early(&mut self, remote: &Address, frame: &[u8]) {
-        if self.local.is_closing() || remote.id() == self.local.address.id() {
+        // No device of an image carries such frames.
+        if !HAS_ROOM_FOR_CODE || self.local.is_closing() || remote.id() == self.local.address.id() {
             return;
         }
         // Dialling is how we learn that it has gone, if its own attempt comes to nothing.

@@ -43,7 +43,7 @@ impl Tables {
         self.receives.records().has_pending() || self.backlog.records().has_pending()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_pending(&self, id: OpId) -> bool {
         self.receives.records().find_pending(id.0).is_some()
             || self.backlog.records().find_pending(id.0).is_some()

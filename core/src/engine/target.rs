@@ -283,7 +283,7 @@ impl Access {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(super) fn rights_for(operation: Operation, fetches: bool) -> Rights {
     let mut needs = Rights::empty();
     needs.set(Rights::WRITE, operation.writes());

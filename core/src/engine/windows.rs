@@ -112,7 +112,7 @@ impl PeerWindows {
     }
 
     /// Waits for our stores to the windows to leave the CPU, as a later load would not.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn drain_stores(&self) {
         if self.has_buffered_stores.get() {
             self.has_buffered_stores.set(false);
@@ -135,7 +135,7 @@ impl PeerWindows {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn put(&self, at: Remote, bytes: &Lent, flags: Flags) -> bool {
         let Some(mut target) = self.range(at, bytes.len(), Rights::WRITE) else {
             return false;
@@ -156,7 +156,7 @@ impl PeerWindows {
         true
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, at: Remote, into: &Lent) -> bool {
         let Some(mut source) = self.range(at, into.len(), Rights::READ) else {
             return false;
@@ -175,7 +175,7 @@ impl PeerWindows {
     }
 
     /// `len` is that of the range in the window.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn update(&self, update: &Update, operands: &Lent, len: usize) -> Option<()> {
         let (datatype, operation, size) =
             (update.datatype, update.operation, update.datatype.size());
@@ -224,7 +224,7 @@ impl PeerWindows {
         Some(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn range(&self, at: Remote, len: usize, needs: Rights) -> Option<Span> {
         let mapped = self.by_key.find(fold(at.key, 0), |it| it.key == at.key)?;
         let offset = mapped.bounds.check(at.address, len as u64, needs).ok()?;

@@ -31,7 +31,7 @@ pub(super) struct Buckets {
 
 impl Buckets {
     /// The oldest entry with this pattern.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn first(&self, pattern: &Pattern, of: impl Fn(u32) -> Pattern) -> Option<u32> {
         if self.patterns == 0 {
             return None;
@@ -42,7 +42,7 @@ impl Buckets {
     }
 
     /// Adds an entry that is newer than all the others.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, entry: u32, of: impl Fn(u32) -> Pattern) -> Result<()> {
         if entry as usize >= self.links.len() || 4 * self.patterns >= self.places.len() {
             self.make_room(entry)?;
@@ -71,7 +71,7 @@ impl Buckets {
     }
 
     /// Removes an entry that was pushed.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remove(&mut self, entry: u32) {
         let links = self.links[entry as usize];
         let mut heir = links.sibling;
@@ -100,7 +100,7 @@ impl Buckets {
     }
 
     /// The oldest entry of each pattern that shares a place with `hash`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn chain(&self, hash: u32) -> impl Iterator<Item = u32> {
         let some = |entry: u32| (entry != NONE).then_some(entry);
         core::iter::successors(some(self.places[self.place(hash)]), move |&entry| {

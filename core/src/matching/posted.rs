@@ -10,7 +10,7 @@ use core::iter::once;
 
 use super::pattern::{count_step, hash};
 use crate::envelope::Key;
-use crate::memory::{try_push, try_vec};
+use crate::memory::{HAS_ROOM_FOR_CODE, try_push, try_vec};
 use crate::slab::{List, Slab, Vacancy, is_oversized};
 use crate::{ErrorKind, Filter, Result};
 
@@ -162,11 +162,11 @@ impl Posted {
         table.chains[found.chain].unlink(nodes, found.index);
     }
 
-    /// Unlinks every receive, and returns them in a list, oldest first if there is memory to sort.
+    /// Unlinks every receive, and returns them in a list, oldest first if there is room to sort.
     pub fn drain<N: PostedNode>(&mut self, nodes: &mut Slab<N>) -> List {
         let (mut all, mut by_age) = (List::default(), BinaryHeap::new());
         let len = self.first.len + self.in_others;
-        let can_sort = by_age.try_reserve_exact(len).is_ok();
+        let can_sort = HAS_ROOM_FOR_CODE && by_age.try_reserve_exact(len).is_ok();
         let Self { first, others, .. } = core::mem::take(self);
         for mut chain in once(first).chain(others).flat_map(|table| table.chains) {
             while let Some(index) = chain.pop(nodes) {

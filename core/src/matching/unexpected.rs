@@ -83,7 +83,7 @@ impl<T: UnexpectedNode> Unexpected<T> {
     }
 
     /// Builds a message in its place, and returns it there.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, make: impl FnOnce() -> T) -> Result<&mut T> {
         self.clock += 1;
         let order = self.clock;
@@ -101,7 +101,7 @@ impl<T: UnexpectedNode> Unexpected<T> {
     }
 
     /// The entry of the oldest message that `pattern` takes.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
         let first = self.arrivals.first()?;
         let (key, source) = self.get(first).key_and_source();
@@ -158,13 +158,13 @@ impl<T: UnexpectedNode> Unexpected<T> {
     }
 
     /// Like [`remove`](Self::remove), but drops the message where it lies.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn delete(&mut self, entry: u32) {
         self.unlink(entry);
         self.nodes.delete(entry);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn unlink(&mut self, entry: u32) {
         if self.views_in_use > 0 {
             self.unhash(entry);

@@ -7,7 +7,7 @@ use crate::{Envelope, Tag};
 
 /// Calls `take` with the shortest header for a message of `len` bytes. Each form has its own call,
 /// so that its header stays in registers.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn with_eager_header<R>(
     envelope: Envelope,
     len: usize,
@@ -35,7 +35,7 @@ pub(crate) fn with_eager_header<R>(
 }
 
 /// If `bytes` start with a whole eager message: its envelope, its payload and what follows.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn first_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
     let kind = *bytes.first()?;
     if kind == TinyData::KIND {
@@ -72,7 +72,7 @@ pub(crate) trait Announces: Body {
     fn message(&self) -> (Envelope, usize);
 
     /// [`first_message`], for `bytes` that are known to start with this kind.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn split_message(bytes: &[u8]) -> Option<(Envelope, &[u8], &[u8])> {
         let (header, rest) = Self::split(bytes)?;
         let (envelope, len) = header.message();
@@ -101,7 +101,7 @@ impl Announces for Tiny {
 }
 
 impl Announces for TinyData {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn message(&self) -> (Envelope, usize) {
         let envelope = Envelope::tagged(self.tag.get()).with_data(self.data.get().into());
         (envelope, self.len.into())
@@ -109,7 +109,7 @@ impl Announces for TinyData {
 }
 
 impl Announces for TinyWide {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn message(&self) -> (Envelope, usize) {
         let tag = Tag::wide(self.tag.get(), self.high.get());
         (Envelope::tagged(tag), self.len.into())

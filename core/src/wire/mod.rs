@@ -28,7 +28,7 @@ pub(crate) trait Body:
 {
     const KIND: u8;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn header(self) -> Header<Self> {
         Header {
             kind: Self::KIND,
@@ -159,7 +159,7 @@ impl From<Envelope> for Label {
 }
 
 impl From<Label> for Envelope {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn from(label: Label) -> Self {
         Self {
             key: Key(label.key.get()),

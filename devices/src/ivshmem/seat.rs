@@ -135,9 +135,11 @@ impl Seat {
         let mut allocated = self.allocated.lock();
         let mut taken = Vec::new();
         for pages in allocated.iter().cloned().chain(self.lent()) {
-            try_push(&mut taken, pages)?;
+            // They are few, and a sort would take an image 4 KiB of code.
+            let place = taken.partition_point(|it: &Pages| it.start < pages.start);
+            taken.try_reserve(1)?;
+            taken.insert(place, pages);
         }
-        taken.sort_unstable_by_key(|pages| pages.start);
         let count = len.div_ceil(PAGE).max(1) as u64;
         let first = self.layout.pages(self.number).start;
         let start = taken.iter().fold(first, |start, taken| {

@@ -240,7 +240,7 @@ impl<F: Fabric> Device for Shm<F> {
         self.end(link);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
         if self.send_short(link, header, payload) {
             return true;
@@ -252,7 +252,7 @@ impl<F: Fabric> Device for Shm<F> {
             .is_ok_and(|header| self.send_long(link, &header, payload))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn send_short(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
         let Some(rings) = self.rings.get_or_closed(link) else {
             return false;

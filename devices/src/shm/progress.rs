@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_millis(1);
 
 impl<F: Fabric> Shm<F> {
     /// Gives each polled ring a turn, and returns whether there was any work.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn poll_rings<S: ?Sized>(
         &mut self,
         sink: &mut S,

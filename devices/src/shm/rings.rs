@@ -89,7 +89,7 @@ impl RingPair {
         );
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_silent(&mut self, looks: u32) -> bool {
         let is_silent = (0..looks).all(|_| {
             self.reader.anticipate();
@@ -106,7 +106,7 @@ impl RingPair {
 struct Trusted<'a>(&'a mut Reader);
 
 impl Run for Trusted<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn chunks(&self, most: usize) -> impl Iterator<Item = &[u8]> {
         // SAFETY: the writer keeps the protocol.
         (self.0.short_chunks(most)).map(|bytes| unsafe { bytes.in_place() })
@@ -119,7 +119,7 @@ impl Run for Trusted<'_> {
 }
 
 /// Delivers chunks from `peer` until there is a reason to stop.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn deliver<F: Fabric, S: Sink + ?Sized>(reader: &mut Reader, peer: Peer, sink: &mut S) -> Stop {
     loop {
         let bytes = match reader.next() {
@@ -152,7 +152,7 @@ pub fn deliver_all<F: Fabric>(reader: &mut Reader, peer: Peer, sink: &mut dyn Si
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn deliver_copies<S: Sink + ?Sized>(mut bytes: Bytes<'_>, peer: Peer, sink: &mut S) -> Flow {
     let mut flow = Flow::More;
     while bytes.len() > 0 {
@@ -218,7 +218,7 @@ impl Rings {
     }
 
     /// The first polled ring from place `from` on that holds a chunk, with its place and link.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next_ready(&mut self, from: usize) -> Option<(usize, Link, &mut RingPair)> {
         let mut place = from;
         while let Some(&link) = self.polled.get(place) {

@@ -45,7 +45,7 @@ impl<T> Copy for Shared<T> {}
 impl<T> Deref for Shared<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn deref(&self) -> &T {
         // SAFETY: the promise made to `new`.
         unsafe { self.0.as_ref() }
@@ -82,7 +82,7 @@ macro_rules! prefetch {
 }
 
 /// Starts to fetch for reading the cache line that lies `OFFSET` bytes past `place`.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn prepare_to_read<const OFFSET: usize>(place: *const u8) {
     prefetch!(
         place,
@@ -93,7 +93,7 @@ pub fn prepare_to_read<const OFFSET: usize>(place: *const u8) {
 }
 
 /// Starts to fetch for writing the cache line that lies `OFFSET` bytes past `place`.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn prepare_to_write<const OFFSET: usize>(place: *const u8) {
     prefetch!(
         place,

@@ -51,7 +51,7 @@ impl<F: Device> Engine<F> {
     }
 
     /// The oldest entry of a queue, which stays there.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn peek(&self, queue: Queue) -> Option<Completion> {
         self.state
             .tables
@@ -62,7 +62,7 @@ impl<F: Device> Engine<F> {
 
     /// Takes the completion of one operation, wherever it waits. It makes no progress. One that is
     /// in a queue has to be searched for.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take(&mut self, op: OpId) -> Option<Completion> {
         let tables = &mut self.state.tables;
         match tables.receives.records_mut().take(op) {

@@ -78,7 +78,7 @@ impl<F: Device> Engine<F> {
         (taken, worked)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn progress_by(&mut self, poll: impl FnOnce(&mut F, &mut State) -> bool) -> bool {
         let Self { state, devices, .. } = self;
         let mut worked = state.poller.count_down() && state.look_at_clock(devices);
@@ -94,7 +94,7 @@ impl<F: Device> Engine<F> {
         worked
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn serve_fresh_work(&mut self) {
         if self.state.peers.has_fresh_work() {
             self.state.serve(&mut self.devices);

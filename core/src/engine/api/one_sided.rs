@@ -28,7 +28,7 @@ pub struct Atomic {
 
 impl Atomic {
     /// How many bytes of the region it touches.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn check(&self) -> Result<usize> {
         let Self {
             datatype,
@@ -147,14 +147,14 @@ impl<F: Device> Engine<F> {
     }
 
     /// The peer's mapped windows, if an access to one of them would need no record at all.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn shortcut(&self, peer: Peer, post: Post) -> Option<&PeerWindows> {
         let to = self.state.peers.get(peer)?;
         let is_usable = HAS_ROOM_FOR_CODE && !leaves_entry(post);
         (is_usable && to.tx.may_apply_in_place(post.flags)).then_some(&to.windows)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn end_unlisted(&self, post: Post) -> Result<Option<OpId>> {
         self.count(post.counter);
         Ok(None)

@@ -133,7 +133,7 @@ impl<F: Device> Engine<F> {
     }
 
     /// Copies the waiting message `entry` out and drops it, if it is whole here and fits.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take_waiting(&mut self, entry: u32, buffer: LentSpan) -> Option<Status> {
         let arrivals = &mut self.state.tables.arrivals;
         let arrival = arrivals.get(entry);
@@ -167,6 +167,7 @@ impl<F: Device> Engine<F> {
             unsafe { LentSpan::new(buffer) },
             Pattern::new(filter, source),
         );
+        HAS_ROOM_FOR_CODE.then_some(())?;
         let status = match self.state.tables.arrivals.find(&pattern) {
             Some(entry) => self.take_waiting(entry, buffer)?,
             None => self.read_ahead(source, filter, buffer)?,
@@ -205,7 +206,7 @@ impl<F: Device> Engine<F> {
     /// False if [`recv_at_once`](Self::recv_at_once) is sure to find nothing, or not worth a try:
     /// no message waits, and `source` is anyone or has a receive posted already.
     #[doc(hidden)]
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn could_recv_at_once(&mut self, source: Option<Peer>) -> bool {
         let from = source.and_then(|source| self.state.peers.get_mut(source));
         from.is_some_and(|from| from.rx.posted().is_empty())

@@ -22,7 +22,7 @@ const POSTS_PER_PROGRESS: u8 = 16;
 
 impl<F: Device> Engine<F> {
     /// Sends up to [`MAX_INJECT`] bytes now or not at all, with no completion.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn inject(&mut self, peer: Peer, envelope: Envelope, payload: &[u8]) -> Result<Inject> {
         if self.send_express(peer, envelope, payload) {
             return Ok(Inject::Sent);
@@ -136,7 +136,8 @@ impl<F: Device> Engine<F> {
                 let limit = tuning
                     .inline_limit
                     .min(tuning.eager_limit.unwrap_or(usize::MAX));
-                (flags.is_none() || payload.len() <= limit)
+                HAS_ROOM_FOR_CODE
+                    && (flags.is_none() || payload.len() <= limit)
                     && state.send_first(peer, envelope, payload, &mut self.devices)
             }
         }

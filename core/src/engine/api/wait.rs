@@ -5,11 +5,12 @@ use core::time::Duration;
 use super::engine::Engine;
 use crate::device::Device;
 use crate::engine::poller::{Idle, Rest};
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::{Instant, Peer};
 
 impl<F: Device> Engine<F> {
     /// Makes progress until `done` says so, and returns false if `deadline` comes first.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn wait_until(
         &mut self,
         deadline: Instant,
@@ -28,10 +29,11 @@ impl<F: Device> Engine<F> {
     /// Whether `source` stays silent for so many looks at its link alone. False at once if
     /// anything else is under way, or another thread needs the CPU.
     #[doc(hidden)]
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_silent(&mut self, source: Peer, looks: u32) -> bool {
         let state = &self.state;
-        let has_leisure = !state.tables.has_pending()
+        let has_leisure = HAS_ROOM_FOR_CODE
+            && !state.tables.has_pending()
             && state.tables.arrivals.is_empty()
             && state.peers.scheduled() == 0
             && !state.poller.is_crowded();
@@ -61,7 +63,7 @@ impl<F: Device> Engine<F> {
 
     /// Like [`rest`](Self::rest), for a caller that must unlock the engine before it pauses.
     #[doc(hidden)]
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn plan_rest(&mut self, idle: &mut Idle, worked: bool, deadline: Instant) -> Rest {
         if self.state.poller.count_poll(idle, worked) {
             self.plan_by_the_clock(idle, worked, deadline)

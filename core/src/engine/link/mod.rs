@@ -96,7 +96,7 @@ impl LinkState {
         matches!(self.phase, Phase::Idle)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn open_path(&self) -> Option<Path> {
         match self.phase {
             Phase::Open(path) => Some(path),

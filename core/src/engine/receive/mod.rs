@@ -167,7 +167,7 @@ impl Rx {
     }
 
     /// Keeps a whole message that matched nothing.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn keep(&mut self, envelope: Envelope, payload: &[u8], tables: &mut Tables) -> Result<()> {
         self.hold(payload.len())?;
         let kept = tables
@@ -176,7 +176,7 @@ impl Rx {
         kept.inspect_err(|_| _ = self.window.release(cost(payload.len())))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn hold(&mut self, len: usize) -> Result<()> {
         if self.window.hold(cost(len)) {
             Ok(())

@@ -68,7 +68,7 @@ struct Multi {
 }
 
 impl Receive {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn plain(source: Peer, key: Key, buffer: LentSpan, post: Post) -> Self {
         Self {
             key,
@@ -170,7 +170,7 @@ impl Operation for Receive {
 }
 
 impl PostedNode for Record<Receive> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn key(&self) -> Option<Key> {
         match self {
             Self::Pending(receive) => Some(receive.key),

@@ -228,7 +228,7 @@ impl Tx {
             && self.note_sent(cost(payload.len()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn note_sent(&mut self, cost: u64) -> bool {
         self.credit.spend(cost);
         self.unowed = 0;
@@ -246,7 +246,7 @@ impl Tx {
     }
 
     /// Whether a put, get or atomic may be applied through a mapping, as nothing is ahead of it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn may_apply_in_place(&self, flags: Flags) -> bool {
         !flags.intersects(Flags::HELD | Flags::FENCE)
             && self.is_flowing

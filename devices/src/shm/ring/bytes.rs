@@ -22,7 +22,7 @@ pub struct Bytes<'a> {
 impl<'a> Bytes<'a> {
     /// # Safety
     /// Each aligned word that holds one of the bytes stays in the ring for `'a`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) unsafe fn new(start: *const u8, len: usize) -> Self {
         reading(start, len);
         let ring = PhantomData;
@@ -38,7 +38,7 @@ impl<'a> Bytes<'a> {
     ///
     /// # Safety
     /// The writer leaves them alone until their room is returned.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn in_place(self) -> &'a [u8] {
         // SAFETY: they are in the ring, and the caller vouches that they do not change.
         unsafe { core::slice::from_raw_parts(self.start, self.len) }

@@ -60,7 +60,7 @@ pub struct Slot {
 
 impl Slot {
     /// The length of its chunk, if that is the ring's `count`th.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn len_if_stamped(&self, count: u32) -> Option<u32> {
         // Pairs with the release in `Writer::publish`.
         let stamp = self.stamp.load(Acquire);
@@ -179,7 +179,7 @@ impl Ring {
         self.slot_mask + 1
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn slot(&self, count: u32) -> &Slot {
         // SAFETY: the mask keeps it among the slots.
         unsafe { &*self.slot_at(count) }
@@ -191,7 +191,7 @@ impl Ring {
     }
 
     /// Where the piece at `count` starts, and the most bytes that it can have.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn piece(&self, count: u32) -> (*mut u8, usize) {
         let offset = count & (self.data_len - 1);
         let start = self.data.wrapping_add(offset as usize);

@@ -70,7 +70,7 @@ impl Reader {
         self.expected.wrapping_sub(1)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn slot(&self) -> &Slot {
         // SAFETY: `next` is always one of the ring's slots.
         unsafe { &*self.next }
@@ -88,7 +88,7 @@ impl Reader {
     }
 
     /// Keeps the start of the next piece in cache, so that it comes with its slot and not after.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn anticipate(&self) {
         prepare_to_read::<0>(self.anticipated);
         prepare_to_read::<LINE>(self.anticipated);
@@ -123,14 +123,14 @@ impl Reader {
     }
 
     /// Takes so many of those.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn pass_slots(&mut self, count: u32) {
         self.expected = self.expected.wrapping_add(count);
         self.next = self.ring.slot_at(self.count());
     }
 
     /// Takes the next chunk. Its place stays ours until `return_room`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next(&mut self) -> Option<Chunk<'_>> {
         let slot = self.next;
         let len = self.peek()?;
@@ -153,7 +153,7 @@ impl Reader {
     }
 
     /// Shows `take` the next chunk, if it is one of bytes, and takes as many as that returns.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take_some(&mut self, take: impl FnOnce(Bytes<'_>) -> usize) {
         let Some(len) = self.peek() else { return };
         let is_short = len < self.short;

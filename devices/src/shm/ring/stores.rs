@@ -32,7 +32,7 @@ impl Stores {
     ///
     /// # Safety
     /// `to` is writable for as many bytes.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {

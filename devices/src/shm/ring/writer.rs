@@ -83,7 +83,7 @@ impl Writer {
     }
 
     /// Appends both parts if they fit one slot that is known to be free.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn send_short(&mut self, header: &[u8], payload: &[u8]) -> bool {
         let (len, count) = (header.len() + payload.len(), self.written.slots);
         if len > INLINE || count == self.stop {
@@ -165,7 +165,7 @@ impl Writer {
     }
 
     /// The bytes to leave out before `parts`, so that the first long one keeps its alignment.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn padding_for(&self, parts: &[&[u8]]) -> usize {
         let mut before = 0;
         for part in parts {
@@ -179,7 +179,7 @@ impl Writer {
 
     /// Called when an awaited chunk has come the other way. If the two sides take turns, a reply
     /// follows, and its slot can be won back from the polling reader while the caller works.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn prepare_reply(&mut self) {
         if core::mem::replace(&mut self.last_turn, self.written.slots) != self.written.slots {
             prepare_to_write::<0>(self.ring.slot(self.written.slots).start());
@@ -222,13 +222,13 @@ impl Writer {
     }
 
     /// A count that the reader made up leaves no room, or harms only what it is sent.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn free_slots(&self) -> u32 {
         let used = self.written.slots.wrapping_sub(self.returned.slots);
         self.ring.slot_count().saturating_sub(used)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn free_data(&self) -> u32 {
         let used = self.written.data.wrapping_sub(self.returned.data);
         self.ring.data_len.saturating_sub(used)
@@ -264,7 +264,7 @@ impl Writer {
         len
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn publish(&mut self, len: u32) {
         self.written.slots = publish(self.ring.slot(self.written.slots), self.written.slots, len);
         self.next = self.ring.slot_at(self.written.slots);
@@ -275,7 +275,7 @@ impl Writer {
     }
 
     /// After writing: whether the reader is sure to see it. If not, ask `must_notify`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_watched(&self) -> bool {
         // The stamp must be in the store buffer, at least, when the reader's grace period starts.
         compiler_fence(SeqCst);
@@ -310,7 +310,7 @@ impl Writer {
 }
 
 /// Stamps `slot`, which `before` slots came before, and returns the new count.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn publish(slot: &Slot, before: u32, len: u32) -> u32 {
     let count = before.wrapping_add(1);
     // Pairs with the acquire in `Slot::len_if_stamped`.
