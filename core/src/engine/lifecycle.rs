@@ -320,9 +320,14 @@ impl State {
     #[cold]
     pub fn fail(&mut self, peer: Peer, error: Error) {
         let purpose = self.peers.get(peer).and_then(|it| it.link.purpose());
+        // One that we never met, and have sends for, is more likely out of reach than finished.
+        let is_missed = !self.peers.has_had_link(peer)
+            && self.peers.get(peer).is_some_and(|it| it.tx.has_waiting());
         let is_orderly = match error.kind() {
             ErrorKind::Closed => true,
-            ErrorKind::Unreachable => matches!(purpose, Some(Purpose::Use | Purpose::Announce)),
+            ErrorKind::Unreachable => {
+                !is_missed && matches!(purpose, Some(Purpose::Use | Purpose::Announce))
+            }
             _ => false,
         };
         self.end(

@@ -150,12 +150,11 @@ impl State {
                 self.fail(peer, Error::format(tried.kind(), message));
             }
             (Some(_), Ok(remote), None) => {
-                self.fail(
+                let why = "none of our devices leads there";
+                self.end(
                     peer,
-                    error!(
-                        Unreachable,
-                        "no route to {remote:?}: none of our devices leads there"
-                    ),
+                    error!(Unreachable, "no route to {remote:?}: {why}"),
+                    false,
                 );
             }
             _ => {}
