@@ -128,6 +128,11 @@ impl<F: Device> Endpoint<F> {
     ) -> Result<Status> {
         if let Some(source) = source.filter(|source| self.engine.is_silent(*source, 1)) {
             self.linger(source);
+            // SAFETY: the bytes are borrowed for writing, and the engine keeps nothing of them.
+            let answer = unsafe { self.engine.recv_ahead(source, filter, Span::of_mut(into)) };
+            if let Some(status) = answer {
+                return Ok(status);
+            }
         }
         self.run(Op::recv(source, filter, into))
     }
