@@ -2,13 +2,13 @@
 
 use alloc::vec::Vec;
 
-use super::credit::{Budget, SHORT_PAYLOAD};
+use super::credit::{Budget, SHORT_PAYLOAD, cost};
 use super::pool::Pool;
 use super::post::{ClaimId, Status};
-use crate::device::Exposure;
+use crate::device::{Exposure, MAX_INJECT};
 use crate::envelope::Key;
 use crate::matching::{Pattern, Unexpected, UnexpectedNode};
-use crate::memory::copy_slice;
+use crate::memory::{HAS_ROOM_FOR_CODE, copy_slice};
 use crate::slab::Slab;
 use crate::{Envelope, Peer, Result};
 
@@ -42,6 +42,14 @@ impl Arrival {
         Status::new(self.source, self.envelope, self.len)
     }
 
+    fn stalled_cost(&self) -> u64 {
+        let is_short = HAS_ROOM_FOR_CODE && self.len <= MAX_INJECT as u64;
+        match self.body {
+            Body::Offered(_) if is_short => cost(self.len as usize),
+            _ => 0,
+        }
+    }
+
     /// The payload, or else the offer of it.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn payload(&self) -> Result<&[u8], &Offered> {
@@ -66,6 +74,7 @@ pub(super) struct Arrivals {
     claimed: Slab<Arrival>,
     budget: Budget,
     pool: Pool,
+    stalled: u64,
 }
 
 impl Arrivals {
@@ -73,6 +82,7 @@ impl Arrivals {
         Self {
             unmatched: Unexpected::default(),
             claimed: Slab::default(),
+            stalled: 0,
             budget: Budget::new(budget),
             pool: Pool::new((budget / 32).min(1 << 30) as usize),
         }
@@ -108,7 +118,14 @@ impl Arrivals {
     }
 
     pub fn keep(&mut self, arrival: Arrival) -> Result<()> {
-        self.unmatched.push(|| arrival).map(drop)
+        let stalled = self.unmatched.push(|| arrival)?.stalled_cost();
+        self.stalled += stalled;
+        Ok(())
+    }
+
+    /// What the short messages cost their senders that wait here with no payload.
+    pub fn stalled(&self) -> u64 {
+        self.stalled
     }
 
     /// Keeps a whole message, with a copy of its payload.
@@ -159,7 +176,9 @@ impl Arrivals {
     }
 
     pub fn remove(&mut self, entry: u32) -> Option<Arrival> {
-        self.unmatched.remove(entry)
+        let arrival = self.unmatched.remove(entry)?;
+        self.stalled -= arrival.stalled_cost();
+        Some(arrival)
     }
 
     /// Drops a message that has been copied out.

@@ -10,6 +10,8 @@
 //! | `Awaiting` | Waiting for the peer's results or verdict | `sent` | Ended by a Finish |
 //! | `Concealing` | Over, but its buffer is still exposed | `concealing` | Ended on the next service |
 
+use core::time::Duration;
+
 use super::buffers::Lent;
 use super::completions::Completions;
 use super::credit::{RECORD, cost};
@@ -17,11 +19,16 @@ use super::entry::Entry;
 use super::pool::Pool;
 use super::post::{Flags, OpKind, Post, Status};
 use super::records::{Operation, Owner, Records};
+use crate::Instant;
 use crate::atomic::{self, Datatype};
 use crate::config::SEND_BUDGET;
 use crate::device::Exposure;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::memory::Span;
 use crate::{Envelope, ErrorKind, Peer, Remote, Result, error};
+
+/// How long nothing must move before a full budget is taken for a deadlock.
+const DEADLOCK: Duration = Duration::from_millis(500);
 
 pub(super) enum Work {
     Send(Envelope),
@@ -166,6 +173,10 @@ pub(super) struct Backlog {
     records: Records<Outgoing>,
     charged: u64,
     budget: u64,
+    /// The budget, or more while that would be a deadlock.
+    limit: u64,
+    /// Since when a caller has been held back and nothing has left.
+    stuck_since: Option<Instant>,
     pool: Pool,
 }
 
@@ -175,6 +186,8 @@ impl Backlog {
             records: Records::default(),
             charged: 0,
             budget,
+            limit: budget,
+            stuck_since: None,
             pool: Pool::new((budget / 8).min(1 << 30) as usize),
         }
     }
@@ -202,7 +215,7 @@ impl Backlog {
             op.charge = RECORD;
         }
         // One operation always fits, or a small budget would hold a long one back for ever.
-        if op.charge > 0 && self.charged > 0 && self.charged + op.charge > self.budget {
+        if op.charge > 0 && self.charged > 0 && self.charged + op.charge > self.limit {
             let setting = SEND_BUDGET.name;
             return Err(error!(
                 Busy,
@@ -227,10 +240,32 @@ impl Backlog {
         Ok(index)
     }
 
+    /// Notes that a caller was held back, while peers' short sends that cost `stalled` wait for its
+    /// receives. Callers that all send before they receive would hold each other back for ever, so
+    /// if that is much and nothing moves, the limit doubles.
+    #[cold]
+    pub fn note_refusal(&mut self, stalled: u64, now: impl FnOnce() -> Instant) {
+        if stalled < self.budget / 2 {
+            return;
+        }
+        let now = now();
+        if now - *self.stuck_since.get_or_insert(now) >= DEADLOCK {
+            (self.limit, self.stuck_since) = (self.limit.max(RECORD).saturating_mul(2), None);
+        }
+    }
+
     /// Ends an operation that is on no list.
     pub fn finish(&mut self, index: u32, error: Option<ErrorKind>, completions: &mut Completions) {
         let op = &mut self.records[index];
         self.charged -= op.charge;
+        if HAS_ROOM_FOR_CODE && op.charge > 0 {
+            self.stuck_since = None;
+            self.limit = if self.charged == 0 {
+                self.budget
+            } else {
+                self.limit
+            };
+        }
         if let Some(copy) = op.bytes.take_copy() {
             self.pool.give(copy);
         }

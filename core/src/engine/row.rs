@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use super::entry::{Entry, NAMELESS};
 use super::post::{OpId, Queue};
-use crate::memory::{try_push, try_vec};
+use crate::memory::{HAS_ROOM_FOR_CODE, try_push, try_vec};
 use crate::slab::is_oversized;
 use crate::{Result, error};
 
@@ -59,12 +59,16 @@ impl Row {
         if self.has_room() {
             return Ok(());
         }
-        if self.promised() < self.slots.len() / 2 {
+        if self.head > self.slots.len() / 8 {
             self.slots.copy_within(self.head..self.tail, 0);
             self.rewind();
             return Ok(());
         }
-        self.move_to(2 * self.slots.len())
+        let more = self.slots.len().max(FEWEST_SLOTS);
+        self.slots.try_reserve_exact(more)?;
+        self.slots
+            .resize(self.slots.len() + more, (NAMELESS, Entry::BLANK));
+        Ok(())
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -171,7 +175,7 @@ impl Row {
 pub(super) struct Rows {
     /// That of the first queue to be opened. Most callers have no other, so it is not behind a pointer.
     usual: Row,
-    /// Its place here is unused.
+    /// Its place here is unused, except in an image.
     others: Vec<Row>,
 }
 
@@ -187,7 +191,7 @@ impl Rows {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, queue: Queue) -> Option<&Row> {
         match usize::from(queue.0) {
-            Queue::BUILT_IN => Some(&self.usual),
+            Queue::BUILT_IN if HAS_ROOM_FOR_CODE => Some(&self.usual),
             place => self.others.get(place),
         }
     }
@@ -195,7 +199,7 @@ impl Rows {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get_mut(&mut self, queue: Queue) -> Option<&mut Row> {
         match usize::from(queue.0) {
-            Queue::BUILT_IN => Some(&mut self.usual),
+            Queue::BUILT_IN if HAS_ROOM_FOR_CODE => Some(&mut self.usual),
             place => self.others.get_mut(place),
         }
     }
@@ -203,7 +207,7 @@ impl Rows {
     /// [`Row::try_promise`], which a queue that lists nothing always keeps.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn try_promise(&mut self, queue: Queue) -> bool {
-        if usize::from(queue.0) == Queue::BUILT_IN {
+        if HAS_ROOM_FOR_CODE && queue == Queue::FIRST {
             return self.usual.try_promise();
         }
         !queue.is_listed() || self.get_mut(queue).is_some_and(Row::try_promise)
@@ -248,6 +252,6 @@ mod tests {
                 assert_eq!(row.pop().unwrap().0, OpId(id - 5));
             }
         }
-        assert_eq!((row.slots.len(), row.promised(), row.pending()), (16, 5, 0));
+        assert_eq!((row.slots.len(), row.promised(), row.pending()), (8, 5, 0));
     }
 }

@@ -83,6 +83,20 @@ static void single_sends_arrive_while_their_sender_computes(void)
     }
 }
 
+/* The second communicator gets the number of the first. Open MPI's own PML forgives this. */
+static void a_freed_communicator_leaves_no_message_to_the_next(void)
+{
+    for (int round = 0, heard; round < 2; round++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Send(&round, 1, MPI_INT, partner, 0, comm);
+        MPI_Probe(partner, 0, comm, MPI_STATUS_IGNORE);
+        if (round == 1) MPI_Recv(&heard, 1, MPI_INT, partner, 0, comm, MPI_STATUS_IGNORE);
+        CHECK(round == 0 || heard == 1);
+        MPI_Comm_free(&comm);
+    }
+}
+
 /* The ranks have no device in common. */
 static void an_error_names_its_cause(void)
 {
@@ -103,6 +117,7 @@ int main(int argc, char **argv)
         CASE(sends_arrive_while_their_sender_computes),
         CASE(a_buffered_send_arrives_while_its_sender_computes),
         CASE(single_sends_arrive_while_their_sender_computes),
+        CASE(a_freed_communicator_leaves_no_message_to_the_next),
         CASE(an_error_names_its_cause),
     };
     MPI_Comm parent;

@@ -228,20 +228,6 @@ static void a_flood_keeps_its_order(void)
     for (int i = 0; i < MESSAGES; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
 }
 
-/* The second communicator gets the number of the first. */
-static void a_freed_communicator_leaves_no_message_to_the_next(void)
-{
-    for (int round = 0, heard; round < 2; round++) {
-        MPI_Comm comm;
-        MPI_Comm_dup(WORLD, &comm);
-        MPI_Send(&round, 1, MPI_INT, partner, 0, comm);
-        MPI_Probe(partner, 0, comm, MPI_STATUS_IGNORE);
-        if (round == 1) MPI_Recv(&heard, 1, MPI_INT, partner, 0, comm, MPI_STATUS_IGNORE);
-        CHECK(round == 0 || heard == 1);
-        MPI_Comm_free(&comm);
-    }
-}
-
 static void *converse(void *argument)
 {
     int tag = (intptr_t) argument;
@@ -306,7 +292,6 @@ int main(int argc, char **argv)
         CASE(a_wildcard_outlasts_collectives_and_can_be_cancelled),
         CASE(a_transfer_outlives_its_handles),
         CASE(a_flood_keeps_its_order),
-        CASE(a_freed_communicator_leaves_no_message_to_the_next),
         CASE(threads_converse_at_once),
         CASE(threads_claim_and_cancel_at_once),
     };

@@ -123,6 +123,8 @@ int main(int count, char **seeds) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (count < 2 || size < 2 || size > MAX_RANKS) fail("give seeds, and 2 to %d ranks", MAX_RANKS);
     traffic = MPI_COMM_WORLD;
+    /* If the ranks cannot reach each other, this says so. Open MPI 4's MPI_Comm_dup would spin. */
+    MPI_Barrier(traffic);
     MPI_Comm_dup(traffic, &notes);
     MPI_Comm_dup(traffic, &open_to_all);
     MPI_Buffer_attach(malloc(BUFFERED_BYTES), BUFFERED_BYTES);

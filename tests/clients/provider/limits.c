@@ -23,16 +23,24 @@ TEST(injects_are_taken_up_to_the_budget_and_then_held_back)
 	source_of_message(a, 0, b);
 }
 
-TEST(untagged_sends_that_wait_are_held_back_too)
+TEST(two_that_flood_each_other_before_they_receive_both_finish)
 {
+	enum { EACH = 4000 };
 	setenv("FI_TAGWIRE_SEND_BUDGET", "256K", 1);
+	setenv("FI_TAGWIRE_UNEXPECTED_BUDGET", "256K", 1);
 	open_pair(a, b);
 	unsetenv("FI_TAGWIRE_SEND_BUDGET");
-	static char message[1 << 20];
-	int taken = 0;
-	while (taken < 5000 && !fi_send(a->ep, message, sizeof message, NULL, 0, NULL))
-		taken++;
-	EQUAL(taken, 1024);
+	unsetenv("FI_TAGWIRE_UNEXPECTED_BUDGET");
+	for (int i = 0; i < EACH; i++) {
+		RETRY(fi_inject(a->ep, &i, sizeof i, 0), a, b);
+		RETRY(fi_inject(b->ep, &i, sizeof i, 0), b, a);
+	}
+	for (int i = 0, word; i < 2 * EACH; i++) {
+		struct node *to = i % 2 ? a : b, *from = i % 2 ? b : a;
+		OK(fi_recv(to->ep, &word, sizeof word, NULL, FI_ADDR_UNSPEC, NULL));
+		completion(to, from);
+		EQUAL(word, i / 2);
+	}
 }
 
 TEST(a_flood_of_one_sided_operations_is_held_back)

@@ -58,16 +58,6 @@ impl Send {
         FI_SEND | kind_of(self.tag)
     }
 
-    /// Untagged sends that have to queue count against the budget. MPICH makes its accumulates of
-    /// them, and frees what it keeps for each only when it is held back. Tagged ones do not, since
-    /// a program may need a late one matched before all the earlier ones.
-    #[inline(always)]
-    fn throttled(self, mut post: Post) -> Post {
-        let is_counted = self.tag.is_none() && !post.flags.contains(Flags::HELD);
-        post.flags.set(Flags::THROTTLE, is_counted);
-        post
-    }
-
     /// [`try_inject`](Self::try_inject) for a few bytes, with no call at all.
     #[inline(always)]
     pub fn try_express(self, endpoint: &Endpoint, bytes: Buffer, len: usize) -> Option<Result> {
@@ -105,7 +95,6 @@ impl Send {
             context,
             #[inline(always)]
             move |engine, peer, post| {
-                let post = self.throttled(post);
                 let sent = UserBuffers::from(bytes).send(engine, peer, self.envelope(), post);
                 Some(sent.map(drop))
             },
@@ -172,7 +161,7 @@ impl Send {
                 engine.count(post.counter);
                 return Ok(None);
             }
-            bytes.send(engine, peer, envelope, self.throttled(post))
+            bytes.send(engine, peer, envelope, post)
         })
     }
 }

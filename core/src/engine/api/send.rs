@@ -218,7 +218,12 @@ impl<F: Device> Engine<F> {
         state.tables.prepare(&mut op.post)?;
         state.need_link(peer)?;
         let (tx, tables) = (&mut state.peers.connection(peer)?.tx, &mut state.tables);
-        let index = tables.backlog.insert(op, &mut tables.completions)?;
+        let index = tables.backlog.insert(op, &mut tables.completions);
+        if HAS_ROOM_FOR_CODE && index.as_ref().is_err_and(|it| it.kind() == ErrorKind::Busy) {
+            let now = || state.local.platform.now();
+            tables.backlog.note_refusal(tables.arrivals.stalled(), now);
+        }
+        let index = index?;
         let id = tables.backlog.records().id(index);
         if flags.contains(Flags::HELD) {
             return Ok(Some(id));

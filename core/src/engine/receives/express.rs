@@ -1,12 +1,12 @@
 //! The short paths of a plain receive: one buffer, no counter, and one mask in use for its source.
 
-use super::{Receive, Receives, Stage, class_of};
+use super::stages::{Receive, Receives, Stage, class_of, is_plain};
 use crate::device::Run;
 use crate::engine::buffers::LentSpan;
 use crate::engine::completions::Completions;
 use crate::engine::credit::SHORT_PAYLOAD;
 use crate::engine::entry::Entry;
-use crate::engine::post::{Completion, Flags, OpId, OpKind, Post, Queue, Status};
+use crate::engine::post::{Completion, OpId, OpKind, Post, Queue, Status};
 use crate::engine::records::{Operation, Record};
 use crate::matching::{Posted, Table};
 use crate::slab::Slab;
@@ -30,11 +30,6 @@ pub(in crate::engine) struct Taker<T> {
     pub most: usize,
     /// Is told how many came before, and returns false to leave this one to the queue.
     pub take: T,
-}
-
-#[inline(always)]
-pub(super) fn is_plain(post: Post) -> bool {
-    post.counter.is_none() && !post.flags.contains(Flags::QUIET)
 }
 
 impl Receive {

@@ -1,12 +1,17 @@
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
-use super::*;
+use super::{Delivery, Receive, Taker};
 use crate::device::Run;
+use crate::engine::buffers::LentSpan;
+use crate::engine::post::Status;
 use crate::engine::post::{Completion, Queue};
 use crate::engine::tables::Tables;
 use crate::engine::testing::{post, read_all, tables};
+use crate::matching::Posted;
+use crate::memory::Span;
 use crate::wire::with_eager_header;
+use crate::{Envelope, ErrorKind, Filter, Peer};
 
 const SOURCE: Peer = Peer(3);
 
