@@ -80,7 +80,9 @@ impl<T> Slab<T> {
         if self.bound() == 1 << 30 {
             return Err(ErrorKind::OutOfMemory.into());
         }
-        self.slots.try_reserve(1)?;
+        if self.slots.len() == self.slots.capacity() {
+            self.slots.try_reserve_exact(growth(self.slots.len()))?;
+        }
         self.free = self.bound();
         self.slots.push(Slot {
             value: None,
@@ -246,6 +248,11 @@ pub(crate) struct Vacancy<'a, T> {
     slots: &'a mut [Slot<T>],
     free: &'a mut u32,
     len: &'a mut u32,
+}
+
+/// How many items a full table grows by. Doubling a huge one could take more than the process has.
+pub(crate) fn growth(len: usize) -> usize {
+    len.clamp(4, 1 << 16).max(len / 8)
 }
 
 /// Whether a table with room for `capacity` items is worth shrinking. Small ones never are, so that

@@ -9,6 +9,8 @@ passed=0
 failed=()
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 TAGWIRE_INTERFACES=lo
+# Launchers name their files by process id, which repeats between the namespaces of two suites.
+export TMPDIR=$scratch
 "$need" apt iproute2 util-linux
 
 # confined SECONDS COMMAND...

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use super::entry::{Entry, NAMELESS};
 use super::post::{OpId, Queue};
 use crate::memory::{HAS_ROOM_FOR_CODE, try_push, try_vec};
-use crate::slab::is_oversized;
+use crate::slab::{growth, is_oversized};
 use crate::{Result, error};
 
 const FEWEST_SLOTS: usize = 8;
@@ -64,7 +64,7 @@ impl Row {
             self.rewind();
             return Ok(());
         }
-        let more = self.slots.len().max(FEWEST_SLOTS);
+        let more = growth(self.slots.len()).max(FEWEST_SLOTS);
         self.slots.try_reserve_exact(more)?;
         self.slots
             .resize(self.slots.len() + more, (NAMELESS, Entry::BLANK));
