@@ -157,7 +157,8 @@ impl<F: Device> Engine<F> {
         }
         self.state.need_link(peer)?;
         let tx = &mut self.state.peers.connection(peer)?.tx;
-        let is_denied = tx.is_clear_for(len, None) && tx.judge(len) == Verdict::EnvelopeOnly;
+        let is_denied =
+            tx.is_clear_for(len, None) && tx.judge(envelope, len) == Verdict::EnvelopeOnly;
         if tx.is_due() {
             self.state.peers.schedule(peer);
         }

@@ -166,7 +166,7 @@ impl Tx {
         let is_over = self.in_flight.has_no_accesses() && windows.apply(op);
         match op.work {
             _ if is_over => {}
-            Work::Send(envelope) => match self.verdict_on(op) {
+            Work::Send(envelope) => match self.verdict_on(op, envelope) {
                 Verdict::Spend => self.emit_eager(op, envelope, index, ticket),
                 Verdict::EnvelopeOnly => self.emit_offer(op, envelope, ticket, device),
                 Verdict::Wait => return false,
@@ -195,11 +195,15 @@ impl Tx {
         true
     }
 
-    fn verdict_on(&mut self, send: &Outgoing) -> Verdict {
+    fn verdict_on(&mut self, send: &Outgoing, envelope: Envelope) -> Verdict {
         if send.len > self.route.limits.eager || send.has(Flags::SYNC) {
             return Verdict::EnvelopeOnly;
         }
-        self.judge(send.len)
+        let verdict = self.judge(envelope, send.len);
+        if !envelope.key.is_tagged() {
+            self.is_starved = verdict == Verdict::EnvelopeOnly;
+        }
+        verdict
     }
 
     fn emit_eager(&mut self, op: &mut Outgoing, envelope: Envelope, index: u32, ticket: u64) {

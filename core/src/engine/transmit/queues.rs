@@ -77,6 +77,8 @@ pub(in crate::engine) struct Tx {
     /// How many operations on those lists the caller takes as done already.
     pub(super) owed: u32,
     has_lost: bool,
+    /// The last untagged send that was short enough went without its payload.
+    pub(super) is_starved: bool,
     release: Releasing,
     pub(super) in_flight: InFlight,
     pub(super) outbox: Outbox,
@@ -109,6 +111,7 @@ impl Tx {
             concealing: List::default(),
             owed: 0,
             has_lost: false,
+            is_starved: false,
             release: Releasing::Never,
             in_flight: InFlight::default(),
             outbox: Outbox::default(),
@@ -174,6 +177,7 @@ impl Tx {
         self.lane == Lane::Express
             && payload.len() <= SHORT_PAYLOAD
             && self.credit.covers(RECORD)
+            && !self.would_overtake(envelope)
             && with_eager_header(
                 envelope,
                 payload.len(),
@@ -205,6 +209,7 @@ impl Tx {
         let (cost, link) = (cost(payload.len()), self.route.path.link);
         let send = |header: &[u8]| device.send(link, header, payload);
         self.credit.covers(cost)
+            && !self.would_overtake(envelope)
             && with_eager_header(envelope, payload.len(), self.is_revised, send)
             && self.note_sent(cost)
     }
@@ -235,8 +240,18 @@ impl Tx {
         true
     }
 
+    /// Whether an eager message could complete before untagged ones that wait for their payloads
+    /// for lack of credit. MPICH needs those nearly in order, and hangs if they are far out of it.
+    #[inline(always)]
+    fn would_overtake(&self, envelope: Envelope) -> bool {
+        !envelope.key.is_tagged() && self.is_starved && !self.in_flight.is_empty()
+    }
+
     /// Judges a message of `len` bytes by our credit, and asks for more if that is due.
-    pub fn judge(&mut self, len: usize) -> Verdict {
+    pub fn judge(&mut self, envelope: Envelope, len: usize) -> Verdict {
+        if self.would_overtake(envelope) {
+            return Verdict::EnvelopeOnly;
+        }
         let (verdict, must_ask) = self.credit.judge(cost(len));
         if must_ask {
             let need = cost(len).into();

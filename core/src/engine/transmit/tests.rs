@@ -103,6 +103,25 @@ fn a_send_without_credit_waits_for_the_answer_and_nothing_overtakes_it() {
 }
 
 #[test]
+fn untagged_sends_follow_a_starved_one_as_offers_though_credit_has_come() {
+    let mut rig = Rig::with_credit(0);
+    let untagged = |rig: &mut Rig, len| {
+        rig.post(Work::Send(Envelope::untagged()), len, Flags::empty())
+            .unwrap();
+        rig.serve()
+    };
+    assert_eq!(untagged(&mut rig, 1), []);
+    rig.tx.on_credit(Credit {
+        amount: 4096.into(),
+        answer: Credit::UNASKED,
+    });
+    assert_eq!(untagged(&mut rig, 2), []);
+    assert!(!rig.tx.send_inline(&mut rig.tape, Envelope::untagged(), &[]));
+    rig.send(3, Flags::empty()).unwrap();
+    assert_eq!(rig.serve(), [3]);
+}
+
+#[test]
 fn a_close_waits_for_copies_and_completed_bytes_but_for_nothing_else() {
     let mut rig = Rig::with_credit(1 << 20);
     rig.tape.room = 0;
