@@ -56,7 +56,8 @@ fn assert_everything_wrapped(outcome: &Outcome) {
 #[test]
 #[ignore = "needs libpsm2; run by make cards"]
 fn libpsm2_runs_on_a_card_of_the_usual_sizes() {
-    assert_everything_wrapped(&exchange("", 5));
+    // How many acknowledgements it sends depends on timing, so the data alone must go round twice.
+    assert_everything_wrapped(&exchange("", 8));
 }
 
 #[test]
