@@ -102,7 +102,7 @@ impl Arrivals {
         self.unmatched.is_empty()
     }
 
-    /// How many there are, claimed ones included.
+    /// How many wait to be matched. Claimed ones do not count.
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.unmatched.len()

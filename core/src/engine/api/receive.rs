@@ -213,7 +213,7 @@ impl<F: Device> Engine<F> {
             || !self.state.tables.arrivals.is_empty()
     }
 
-    /// How many messages wait for their receives, claimed ones included.
+    /// How many messages wait to be matched. Claimed ones do not count.
     #[doc(hidden)]
     #[inline(always)]
     pub fn waiting_count(&self) -> usize {
