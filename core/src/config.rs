@@ -51,7 +51,8 @@ static EAGER_LIMIT: Setting = Setting {
     help: "The longest message sent before its receive is known. Unset, each device chooses.",
 };
 
-static DIRECT_THRESHOLD: Setting = Setting {
+/// The length from which buffers are copied directly.
+pub static DIRECT_THRESHOLD: Setting = Setting {
     name: "TAGWIRE_DIRECT_THRESHOLD",
     kind: Kind::Bytes(1, 1 << 60),
     default: "",

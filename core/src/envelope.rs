@@ -2,11 +2,13 @@
 
 use core::fmt;
 
+use zerocopy::{FromZeros, Immutable, IntoBytes, Unaligned};
+
 const TAG_BITS: u32 = 96;
 const TAG_MASK: u128 = (1 << TAG_BITS) - 1;
 const CONTEXT_SHIFT: u32 = 112;
 
-/// A 96-bit tag. Most programs use a `u64`, which converts to one.
+/// A 96-bit tag. Most programs use a `u64`, which converts to one, as do `&usize` and `&u32`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Tag {
     high: u32,
@@ -44,6 +46,22 @@ impl From<u64> for Tag {
     }
 }
 
+/// By reference, since a second kind of integer would leave a literal tag without a type.
+impl From<&usize> for Tag {
+    #[inline]
+    fn from(low: &usize) -> Self {
+        Self::from(*low as u64)
+    }
+}
+
+/// By reference, as for `usize`.
+impl From<&u32> for Tag {
+    #[inline]
+    fn from(low: &u32) -> Self {
+        Self::from(u64::from(*low))
+    }
+}
+
 impl fmt::Debug for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tag({:#x})", self.bits())
@@ -51,11 +69,17 @@ impl fmt::Debug for Tag {
 }
 
 /// Kinds of message that never match each other's receives.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Class {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable, Unaligned)]
+#[repr(u8)]
+pub enum Class {
+    /// A tagged message.
     Tagged,
+    /// An untagged one.
     Untagged,
+    /// An active message, whose tag is of no interest.
     Active,
+    /// Part of a collective, which its tag names.
+    Group,
 }
 
 /// The tag, with the class and the receive context above it, so that one comparison matches all.
@@ -76,6 +100,17 @@ impl Key {
     #[inline]
     pub const fn is_tagged(self) -> bool {
         (self.0 >> TAG_BITS) as u16 == Class::Tagged as u16
+    }
+
+    /// One that only a later version knows passes for untagged.
+    pub fn class(self) -> Class {
+        let is_own = |class: &Class| *class as u16 == (self.0 >> TAG_BITS) as u16;
+        let others = [Class::Tagged, Class::Active, Class::Group];
+        others.into_iter().find(is_own).unwrap_or(Class::Untagged)
+    }
+
+    pub const fn context(self) -> u16 {
+        (self.0 >> CONTEXT_SHIFT) as u16
     }
 
     #[inline]
@@ -162,6 +197,12 @@ impl Filter {
         }
     }
 
+    /// Every message, of any class and context.
+    pub(crate) const ALL: Self = Self {
+        key: Key(0),
+        mask: 0,
+    };
+
     /// Active messages, whatever their handler.
     pub(crate) const ACTIVE: Self = Self {
         key: Key::new(Class::Active, Tag::wide(0, 0)),
@@ -199,4 +240,5 @@ macro_rules! from_tag {
     )*};
 }
 
-from_tag!(u64 => Envelope, Tag => Envelope, u64 => Filter, Tag => Filter);
+from_tag!(u64 => Envelope, Tag => Envelope, &usize => Envelope, &u32 => Envelope);
+from_tag!(u64 => Filter, Tag => Filter, &usize => Filter, &u32 => Filter);

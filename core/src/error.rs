@@ -4,8 +4,13 @@ use alloc::borrow::Cow;
 use alloc::string::String;
 use core::fmt::{self, Write};
 
+use crate::memory::HAS_ROOM_FOR_CODE;
+use crate::{Peer, Tag};
+
 /// A result whose error is a tagwire [`Error`].
 pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+const UNCONFIRMED: &str = "timed out, and the message may still arrive";
 
 /// What went wrong, for a program to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,11 +82,33 @@ impl ErrorKind {
 
 /// A kind, and a message that names the cause. Making or cloning one never aborts for lack of
 /// memory: the message then falls back to the kind's own.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Error {
     kind: ErrorKind,
     message: Message,
     sent_len: u64,
+    /// An image has none, since each move of a longer error would take more code.
+    origin: [Origin; HAS_ROOM_FOR_CODE as usize],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Origin {
+    peer: Option<Peer>,
+    tag: Option<Tag>,
+}
+
+impl Origin {
+    const UNKNOWN: Self = Self {
+        peer: None,
+        tag: None,
+    };
+}
+
+/// Errors are equal if they have the same cause, whichever operations met it.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message, self.sent_len) == (other.kind, &other.message, other.sent_len)
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -124,6 +151,7 @@ impl Error {
             kind,
             message,
             sent_len: 0,
+            origin: [Origin::UNKNOWN; _],
         }
     }
 
@@ -135,6 +163,7 @@ impl Error {
             kind,
             message,
             sent_len: 0,
+            origin: [Origin::UNKNOWN; _],
         }
     }
 
@@ -145,6 +174,36 @@ impl Error {
             sent_len,
             ..Self::format(ErrorKind::Truncated, message)
         }
+    }
+
+    pub(crate) fn unconfirmed() -> Self {
+        Self::new(ErrorKind::TimedOut, UNCONFIRMED)
+    }
+
+    /// Whether this is of a send that has timed out, and could not be taken back for sure. Sending
+    /// its message again may then deliver it twice.
+    pub fn may_still_arrive(&self) -> bool {
+        self.message.0 == UNCONFIRMED
+    }
+
+    /// Adds what is known of the operation that failed.
+    #[doc(hidden)]
+    pub fn about(mut self, peer: Option<Peer>, tag: Option<Tag>) -> Self {
+        for origin in &mut self.origin {
+            origin.peer = peer.or(origin.peer);
+            origin.tag = tag.or(origin.tag);
+        }
+        self
+    }
+
+    /// The other side of the operation that failed, if it has one. Without an OS, it is not kept.
+    pub fn peer(&self) -> Option<Peer> {
+        self.origin.first()?.peer
+    }
+
+    /// The tag of the message, or else of the send or receive that failed. Likewise.
+    pub fn tag(&self) -> Option<Tag> {
+        self.origin.first()?.tag
     }
 
     /// The true length of a message that was [truncated](ErrorKind::Truncated).
@@ -202,3 +261,26 @@ impl fmt::Debug for Error {
 }
 
 impl core::error::Error for Error {}
+
+#[cfg(feature = "std")]
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind as Io;
+        let kind = match error.kind {
+            ErrorKind::Invalid | ErrorKind::BadKey | ErrorKind::BadRange => Io::InvalidInput,
+            ErrorKind::Truncated | ErrorKind::Protocol => Io::InvalidData,
+            ErrorKind::Unsupported => Io::Unsupported,
+            ErrorKind::Busy => Io::WouldBlock,
+            ErrorKind::OutOfMemory => Io::OutOfMemory,
+            ErrorKind::Exhausted => Io::QuotaExceeded,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::Refused | ErrorKind::Crossed => Io::ConnectionRefused,
+            ErrorKind::PeerLost => Io::ConnectionReset,
+            ErrorKind::Closed => Io::BrokenPipe,
+            ErrorKind::Denied => Io::PermissionDenied,
+            ErrorKind::Cancelled | ErrorKind::System => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -4,7 +4,7 @@
 #![deny(unsafe_code)]
 
 extern crate alloc;
-#[cfg(test)]
+#[cfg(any(test, feature = "std"))]
 extern crate std;
 
 pub mod address;
@@ -14,6 +14,8 @@ mod config;
 mod counter;
 pub mod datagram;
 pub mod device;
+#[doc(hidden)]
+pub mod diagnosis;
 #[allow(unsafe_code)]
 mod endpoint;
 mod engine;
@@ -21,6 +23,7 @@ mod envelope;
 mod error;
 #[cfg(test)]
 mod golden;
+mod group;
 #[doc(hidden)]
 pub mod handshake;
 #[doc(hidden)]
@@ -48,25 +51,33 @@ pub mod rings;
 pub mod settings;
 #[doc(hidden)]
 pub mod slab;
+mod spare;
+mod stats;
+#[doc(hidden)]
+pub mod warning;
 mod wire;
 
 pub use address::{Address, JobKey};
-pub use config::{Config, SEND_BUDGET, SETTINGS, UNEXPECTED_BUDGET};
+pub use config::{Config, DIRECT_THRESHOLD, SEND_BUDGET, SETTINGS, UNEXPECTED_BUDGET};
 pub use counter::Counter;
 pub use device::{Devices, Peer};
 pub use endpoint::{
-    Borrowed, Claim, Element, Endpoint, Entry, Failed, MultiReceive, Op, Queue, Reply, Request,
-    Scope, Scoped, Source, Target, Vectored,
+    Borrowed, Claim, Element, Endpoint, Entry, Failed, FromMessage, MultiReceive, Op, Queue,
+    Registered, Reply, Request, Scope, Scoped, Source, Target, Vectored,
 };
-pub use engine::{ActiveMessage, Status};
+pub use engine::{ActiveMessage, PeerEvent, Status};
 pub use envelope::{Envelope, Filter, Tag};
 pub use error::{Error, ErrorKind, Result};
+pub use group::{AsyncCollectives, AsyncEndpoint, Collectives, Group, Parts, Plain, reduction};
 pub use platform::{Descriptor, Instant, Platform};
 pub use region::{Domain, Region, RegionOptions, Remote, Rights};
+pub use stats::{DeviceStats, PeerStats, Stats, Tally, Traffic};
 
 /// Operations on raw buffers, for bindings to other languages.
 pub mod raw {
     pub use crate::device::MAX_INJECT;
+    #[doc(hidden)]
+    pub use crate::endpoint::Returnable;
     pub use crate::engine::{
         Atomic, Buffers, ClaimId, Completion, CounterId, Engine, Flags, Idle, Inject,
         MAX_ACTIVE_ARGS, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC, OpId, OpKind, Policy, Post, Queue,

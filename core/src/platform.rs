@@ -80,7 +80,7 @@ pub trait Platform: Send + Sync {
 
     /// Tells the user of something that no caller can hear, such as a loss of data at a close.
     fn report(&self, message: core::fmt::Arguments<'_>) {
-        log::error!("{message}");
+        crate::alert!("{message}");
     }
 
     /// Whether this process is a forked child of the one that opened the endpoint. The links are

@@ -202,18 +202,24 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
     parse_number(text).or_else(|| parse_scaled(text, &UNITS))
 }
 
-fn parse_time(text: &str) -> Option<Duration> {
-    const UNITS: [(&[&str], u64); 5] = [
+/// Reads a time such as `30`, `500ms` or `1.5 min`.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    const UNITS: [(&[&str], u64); 6] = [
+        (&["ns"], 1),
         (&["us", "µs"], 1_000),
         (&["ms"], 1_000_000),
-        (&["", "s", "sec"], 1_000_000_000),
-        (&["m", "min"], 60_000_000_000),
-        (&["h"], 3_600_000_000_000),
+        (
+            &["", "s", "sec", "secs", "second", "seconds"],
+            1_000_000_000,
+        ),
+        (&["m", "min", "mins", "minute", "minutes"], 60_000_000_000),
+        (&["h", "hour", "hours"], 3_600_000_000_000),
     ];
     parse_scaled(text, &UNITS).map(Duration::from_nanos)
 }
 
-/// Reads a decimal and a unit whose product is whole.
+/// Reads a decimal and a unit. A part of a byte or a nanosecond is dropped, but is a mistake if
+/// it was typed as such.
 fn parse_scaled(text: &str, units: &[(&[&str], u64)]) -> Option<u64> {
     let text = text.trim();
     let end = text
@@ -226,15 +232,17 @@ fn parse_scaled(text: &str, units: &[(&[&str], u64)]) -> Option<u64> {
             .any(|name| name.eq_ignore_ascii_case(unit.trim()))
     };
     let scale = units.iter().find(|(names, _)| named(names))?.1;
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
-    let divisor = 10u64.checked_pow(fraction.len().try_into().ok()?)?;
-    let part = fraction.parse::<u64>().ok()?.checked_mul(scale)?;
-    let part = part.is_multiple_of(divisor).then_some(part / divisor)?;
-    whole
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(scale)?
-        .checked_add(part)
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let whole = match whole {
+        "" if !fraction.is_empty() => 0,
+        digits => digits.parse::<u64>().ok()?,
+    };
+    let mut part = 0;
+    for digit in fraction.bytes().rev() {
+        let digit = digit.checked_sub(b'0').filter(|it| *it == 0 || scale > 1)?;
+        part = (part + u64::from(digit) * scale) / 10;
+    }
+    whole.checked_mul(scale)?.checked_add(part)
 }
 
 /// How long a peer may say nothing, in a handshake or later, before it counts as lost.
@@ -259,6 +267,9 @@ mod tests {
             (" 64k ", 65536),
             ("1.5 GiB", 3 << 29),
             ("0x1B", 27),
+            ("0.1G", 107_374_182),
+            (".5G", 1 << 29),
+            ("4.0", 4),
         ] {
             assert_eq!(parse_bytes(text), Some(bytes), "{text}");
         }
@@ -268,6 +279,7 @@ mod tests {
             "1.5",
             "K",
             "1e3",
+            ".M",
             "1,000",
             "1.2.3M",
             "99999999999G",
@@ -284,6 +296,9 @@ mod tests {
         assert!(message.contains("TAGWIRE_SILENCE_TIMEOUT=\"1ms\"") && message.contains("10ms"));
         settings.set(SILENCE_TIMEOUT.name, "1.5 MIN");
         assert_eq!(settings.time(&SILENCE_TIMEOUT), Ok(Duration::from_secs(90)));
+        assert_eq!(parse_time("0ns"), Some(Duration::ZERO));
+        assert_eq!(parse_time("2 Hours"), parse_time("120 mins"));
+        assert_eq!(parse_time("30 seconds"), Some(Duration::from_secs(30)));
         settings.set(SILENCE_TIMEOUT.name, "");
         assert_eq!(
             settings.time(&SILENCE_TIMEOUT),

@@ -376,6 +376,20 @@ impl List {
         self.tail = index;
     }
 
+    /// Links an entry in ahead of `next`, which is on this list.
+    pub(crate) fn insert_before<T>(&mut self, slab: &mut Slab<T>, index: u32, next: u32) {
+        let previous = slab.slots[next as usize].previous;
+        self.join(&mut slab.slots, previous, index);
+        self.join(&mut slab.slots, index, next);
+    }
+
+    /// Makes an entry the oldest.
+    pub(crate) fn push_front<T>(&mut self, slab: &mut Slab<T>, index: u32) {
+        let (slots, second) = (&mut slab.slots[..], self.head);
+        self.join(slots, NONE, index);
+        self.join(slots, index, second);
+    }
+
     /// Takes an entry of this list off it.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn unlink<T>(&mut self, slab: &mut Slab<T>, index: u32) {

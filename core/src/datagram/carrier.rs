@@ -82,6 +82,12 @@ pub trait Carrier: Send {
     /// One way to one peer: where to send, and over which rail. Errors show it to the user.
     type Route: Copy + Eq + Display + Send;
 
+    /// Whether [`send_express`](Self::send_express) ever takes anything.
+    const HAS_EXPRESS: bool = false;
+
+    /// Whether a send is only a few stores, so that a short way to it is worth its code.
+    const IS_MAPPED: bool = false;
+
     /// The name of the device in `TAGWIRE_DEVICES`.
     fn name(&self) -> &'static str;
 
@@ -112,6 +118,13 @@ pub trait Carrier: Send {
     /// and are offered again shortly. One that cannot be sent counts as taken, and the next
     /// `receive` may report a [`Fault`]. The packets of a burst are mostly of one length.
     fn send(&mut self, route: Self::Route, packets: &[Packet<'_>]) -> usize;
+
+    /// Sends all of `packets` by a quicker way, or returns false and sends none. They may overtake
+    /// what `send` took before, but what it takes later does not overtake them. Whatever is lost on
+    /// this way is repeated by `send`, so a link outlives its failure.
+    fn send_express(&mut self, _route: Self::Route, _packets: &[Packet<'_>]) -> bool {
+        false
+    }
 
     /// Sends a packet whose purpose is to find out whether anyone is there, for a carrier that must
     /// go out of its way to hear of a [`Fault`].

@@ -23,6 +23,26 @@ impl<C> Lossy<C> {
         })
     }
 
+    #[cold]
+    fn send_some(&mut self, route: C::Route, packets: &[Packet<'_>]) -> usize
+    where
+        C: Carrier,
+    {
+        let mut done = 0;
+        while done < packets.len() {
+            let kept = packets[done..].iter().take_while(|_| !self.drops()).count();
+            let taken = match kept {
+                0 => 0,
+                _ => self.inner.send(route, &packets[done..done + kept]),
+            };
+            if taken < kept {
+                return done + taken;
+            }
+            done += kept + 1;
+        }
+        packets.len()
+    }
+
     fn drops(&mut self) -> bool {
         self.state = self.state.wrapping_add(GOLDEN);
         mix(self.state, self.state.rotate_left(32) ^ GOLDEN) % 100 < self.percent
@@ -31,6 +51,10 @@ impl<C> Lossy<C> {
 
 impl<C: Carrier> Carrier for Lossy<C> {
     type Route = C::Route;
+
+    const HAS_EXPRESS: bool = C::HAS_EXPRESS;
+
+    const IS_MAPPED: bool = C::IS_MAPPED;
 
     fn name(&self) -> &'static str {
         self.inner.name()
@@ -60,24 +84,18 @@ impl<C: Carrier> Carrier for Lossy<C> {
         self.inner.mtu(route)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, route: Self::Route, packets: &[Packet<'_>]) -> usize {
-        if self.percent == 0 {
-            return self.inner.send(route, packets);
+        match self.percent {
+            0 => self.inner.send(route, packets),
+            _ => self.send_some(route, packets),
         }
-        let mut done = 0;
-        while done < packets.len() {
-            let kept = packets[done..].iter().take_while(|_| !self.drops()).count();
-            let taken = match kept {
-                0 => 0,
-                _ => self.inner.send(route, &packets[done..done + kept]),
-            };
-            if taken < kept {
-                return done + taken;
-            }
-            done += kept + 1;
-        }
-        packets.len()
+    }
+
+    #[inline]
+    fn send_express(&mut self, route: Self::Route, packets: &[Packet<'_>]) -> bool {
+        (C::HAS_EXPRESS && self.percent > 0 && self.drops())
+            || self.inner.send_express(route, packets)
     }
 
     fn probe(&mut self, route: Self::Route, packet: &[u8]) {

@@ -57,6 +57,8 @@ impl<F: Device> Devices<F> {
     /// The device keeps these parts of the contract of [`Device`]:
     /// - `expose`, `transfer`: only the given range is touched, and only until `conceal`,
     ///   `transferred` or `disconnect`.
+    /// - `reach`: the same holds for an access. Regions are touched only as their rights allow, and
+    ///   only while they hold what lets a card do so.
     /// - `allocate`, and what it gives to `Sink::mapped`: the memory is as
     ///   [`SharedMemory::span`](crate::memory::SharedMemory::span) says.
     /// - `Sink::fill`, `Sink::receive_in_place`: it initialises as many bytes as it returns, and

@@ -5,6 +5,7 @@
 //! the device; the device answers through a [`Sink`], only inside `poll` and `tick`.
 
 mod list;
+mod reach;
 mod run;
 mod sink;
 
@@ -12,8 +13,11 @@ use alloc::boxed::Box;
 
 pub(crate) use list::DeviceList;
 pub use list::Devices;
+pub use reach::{Action, Reach};
 pub use run::{Run, RunSink};
 pub use sink::{Flow, Sink};
+
+pub use crate::region::Lasting;
 
 use crate::address::{Address, Routes};
 use crate::memory::{SharedMemory, Span};
@@ -24,6 +28,8 @@ pub const MAX_HEADER: usize = 64;
 /// The most bytes that [`Device::send`] is given as a payload. A trusted device that shares memory
 /// is also offered longer ones, up to its eager limit, and may refuse those.
 pub const MAX_INJECT: usize = 4096;
+/// The most bytes that [`Device::write_ahead`] sends without taking them, in one call.
+pub(crate) const AHEAD: usize = 128 << 10;
 
 /// Another endpoint, as this one knows it. The handle means nothing to any other endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +38,8 @@ pub struct Peer(pub(crate) u32);
 impl Peer {
     /// Stands for any source inside the engine. No peer has this number.
     pub(crate) const ANY: Self = Self(u32::MAX);
+    /// In a group, a member that was removed from the endpoint. No call accepts it.
+    pub(crate) const REMOVED: Self = Self(u32::MAX - 1);
 
     /// Peers are numbered from 0, in the order in which the endpoint learnt of them.
     pub const fn index(self) -> u32 {
@@ -87,6 +95,11 @@ pub trait Device: Send {
         false
     }
 
+    /// How many packets it has sent again.
+    fn resends(&self) -> u64 {
+        0
+    }
+
     /// Adds what peers need in order to reach it. Called once, before `start`.
     fn advertise(&mut self, _routes: &mut Routes) {}
 
@@ -112,6 +125,14 @@ pub trait Device: Send {
 
     /// Appends as much of `parts` as there is room for, and returns how many bytes that was.
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize;
+
+    /// [`write`](Self::write), for a caller that offers again all that is not taken, unchanged and
+    /// before anything else. So a device that would have to keep a copy may send the start of a
+    /// long part from where it lies, and take it once it has arrived.
+    #[doc(hidden)]
+    fn write_ahead(&mut self, link: Link, parts: &[&[u8]]) -> usize {
+        self.write(link, parts)
+    }
 
     /// Like [`send`](Self::send) for one whole message, on a link that may still be opening, or
     /// whose peer has given no credit yet. What it accepts on an opening link goes to the peer's
@@ -229,6 +250,11 @@ pub trait Device: Send {
         _ticket: u64,
     ) -> bool {
         false
+    }
+
+    /// Its part that works on regions, if its card can. Only a trusted device is asked.
+    fn reach(&mut self) -> Option<&mut dyn Reach> {
+        None
     }
 
     /// Allocates at least `len` bytes that [`share`](Self::share) can pass to peers.

@@ -1,14 +1,17 @@
 //! What the safe API takes as a buffer.
 //!
 //! A buffer is any plain data that stays where it is when its handle moves: a reference, a `Box`,
-//! an `Arc` or a `Vec`. "Plain" is what zerocopy says, so slices and structs of numbers qualify.
+//! an `Arc`, a `Vec` or a `Registered`.
+//! "Plain" is what zerocopy says, so slices and structs of numbers qualify.
 
 use alloc::boxed::Box;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::registered::Registered;
 use crate::Result;
 use crate::atomic::Datatype;
 use crate::engine::Buffers;
@@ -18,7 +21,8 @@ use crate::memory::Span;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Vectored<B>(pub Vec<B>);
 
-/// Bytes to send. The trait is sealed.
+/// Bytes to send: plain data behind a reference, `Box`, `Arc` or `Vec`; a `String`; a number; or,
+/// with the feature of that name, `bytes::Bytes`. The trait is sealed.
 pub trait Source: sealed::Readable {}
 impl<B: sealed::Readable> Source for B {}
 
@@ -90,7 +94,47 @@ macro_rules! one_piece {
 }
 
 one_piece!(&T: [+ ?Sized], &mut T: [+ ?Sized], Box<T>: [+ ?Sized], Arc<T>: [+ ?Sized], Vec<T>: []);
+one_piece!(Registered<T>: []);
+one_piece!(mut Registered<T>: []);
 one_piece!(mut &mut T: [+ ?Sized], Box<T>: [+ ?Sized], Vec<T>: []);
+
+macro_rules! bytes {
+    ($($handle:ty),*) => {$(
+        impl OnePiece for $handle {
+            #[inline(always)]
+            fn span(&self) -> Span {
+                Span::of(self.as_ref())
+            }
+        }
+
+        impl Readable for $handle {
+            #[inline(always)]
+            fn readable(&self) -> Result<Buffers> {
+                Ok(self.span().into())
+            }
+        }
+    )*};
+}
+
+bytes!(String);
+#[cfg(feature = "bytes")]
+bytes!(bytes::Bytes);
+
+/// A number moves with its request, so the engine gets a copy.
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Readable for $number {
+            fn readable(&self) -> Result<Buffers> {
+                // SAFETY: the bytes are borrowed.
+                unsafe { Buffers::from(Span::of(self.as_bytes())).copy() }
+            }
+        }
+    )*};
+}
+
+numbers!(
+    i8, u8, i16, u16, i32, u32, i64, u64, i128, u128, isize, usize, f32, f64
+);
 
 impl<B: OnePiece> Readable for Vectored<B> {
     fn readable(&self) -> Result<Buffers> {

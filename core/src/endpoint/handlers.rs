@@ -119,7 +119,7 @@ impl<F: Device> Endpoint<F> {
                 .find(|(number, _)| *number == message.handler())
             {
                 Some((_, handler)) => handler(&message, &mut Reply(&mut answer)),
-                None => log::warn!(
+                None => crate::warn!(
                     "dropped an active message for handler {}, which is not set",
                     message.handler()
                 ),

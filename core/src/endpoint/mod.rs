@@ -8,6 +8,8 @@
 mod buffer;
 mod close;
 mod contexts;
+mod diagnosis;
+mod exchange;
 mod handlers;
 mod lent;
 mod multi;
@@ -18,8 +20,13 @@ mod orphans;
 mod peers;
 mod probe;
 mod queue;
+mod registered;
 mod request;
+mod returnable;
 mod scope;
+mod timed;
+mod trials;
+mod whole;
 
 use alloc::sync::Arc;
 use core::fmt;
@@ -33,12 +40,15 @@ pub use multi::MultiReceive;
 pub use op::Op;
 pub use probe::Claim;
 pub use queue::{Entry, Queue};
+pub use registered::Registered;
 pub use request::{Failed, Request};
+pub use returnable::Returnable;
 pub use scope::{Scope, Scoped};
+pub use whole::FromMessage;
 
 use crate::device::{Device, Devices};
 use crate::engine::{Completion, Engine, Flags, Idle, Inject, OpId, Post};
-use crate::memory::Span;
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::slab::Slab;
 use crate::{
     Config, Descriptor, Envelope, Error, ErrorKind, Filter, Instant, Peer, Platform, Result, Status,
@@ -55,6 +65,11 @@ pub struct Endpoint<F: Device> {
     engine: Engine<F>,
     orphans: orphans::Orphans,
     handlers: handlers::Handlers,
+    /// The hash of each list of peers that groups were made of, in order, and how many were.
+    group_lists: alloc::vec::Vec<(u64, u64)>,
+    /// How many peers were removed, so that a group knows when to check its members.
+    pub(crate) removals: u64,
+    trials: trials::Trials,
     /// [`Flags::MORE`] inside a batch.
     batching: Flags,
     /// Counts blocking receives. Each time that it wraps, one makes progress in any case.
@@ -72,6 +87,9 @@ impl<F: Device> Endpoint<F> {
             engine: Engine::new(config, platform, devices)?,
             orphans: orphans::Orphans::new()?,
             handlers: handlers::Handlers::default(),
+            group_lists: alloc::vec::Vec::new(),
+            removals: 0,
+            trials: trials::Trials::default(),
             batching: Flags::empty(),
             receives: 0,
             scoped: Slab::default(),
@@ -97,6 +115,13 @@ impl<F: Device> Endpoint<F> {
 
     #[inline(never)]
     fn send_bytes(&mut self, peer: Peer, envelope: Envelope, bytes: &[u8]) -> Result<()> {
+        if HAS_ROOM_FOR_CODE
+            && self
+                .engine
+                .send_inline(peer, envelope, bytes, self.batching)
+        {
+            return Ok(());
+        }
         self.run(Op::send(peer, envelope, bytes)).map(drop)
     }
 
@@ -176,12 +201,6 @@ impl<F: Device> Endpoint<F> {
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub fn run<B>(&mut self, op: Op<B>) -> Result<Status> {
         self.run_until(op, Instant::NEVER)
-    }
-
-    /// Like [`run`](Self::run), but cancels the operation if it has not matched or begun to leave
-    /// within `timeout`. One that has is waited for.
-    pub fn run_for<B>(&mut self, op: Op<B>, timeout: Duration) -> Result<Status> {
-        self.run_until(op, self.engine.deadline(timeout))
     }
 
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]

@@ -6,9 +6,9 @@ use super::buffer::{Source, Target};
 use super::probe::Claim;
 use crate::atomic::{Datatype, Operation};
 use crate::device::Device;
-use crate::engine::{Atomic, Buffers, Engine, Flags, OpId, Post, Queue};
+use crate::engine::{Atomic, Buffers, Engine, Flags, LONGEST_RESCUE, OpId, Post, Queue};
 use crate::memory::Span;
-use crate::{Counter, Envelope, Filter, Peer, Remote, Result};
+use crate::{Counter, Envelope, Error, Filter, Peer, Remote, Result};
 
 /// An operation with its buffer `B`, not yet started. Pass it to
 /// [`Endpoint::run`](super::Endpoint::run) to block, [`Endpoint::start`](super::Endpoint::start)
@@ -21,12 +21,16 @@ pub struct Op<B> {
     pub(super) handles: Handles,
 }
 
+/// Gives a buffer's bytes, and what an atomic compares with.
+pub(super) type Lend<B> = fn(&mut B) -> Result<(Buffers, Buffers)>;
+
 /// What an [`Op`] does with its buffer, which must be in its final place before it is lent.
 pub(super) struct Plan<B> {
     pub action: Action,
-    /// The buffer's bytes, and what an atomic compares with.
-    lend: fn(&mut B) -> Result<(Buffers, Buffers)>,
+    pub lend: Lend<B>,
     pub flags: Flags,
+    /// The engine works on memory of its own, so that the buffer is free at any time.
+    pub is_staged: bool,
 }
 
 /// What some operations hold. Kept apart, as only a plan that needs no drop stays in registers.
@@ -109,7 +113,7 @@ impl<B: Target> Op<B> {
     /// Receives a message from `source`, or from anyone if that is `None`.
     #[inline(always)]
     pub fn recv(source: impl Into<Option<Peer>>, filter: impl Into<Filter>, buffer: B) -> Self {
-        Self::writing(Action::Receive(source.into(), filter.into()), buffer)
+        Self::writing(Action::Receive(source.into(), filter.into()), buffer).with(Flags::PERSIST)
     }
 
     /// Receives a claimed message.
@@ -186,20 +190,21 @@ impl Op<()> {
 
 impl<B> Op<B> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn new(action: Action, buffer: B, lend: fn(&mut B) -> Result<(Buffers, Buffers)>) -> Self {
+    fn new(action: Action, buffer: B, lend: Lend<B>) -> Self {
         Self {
             buffer,
             plan: Plan {
                 action,
                 lend,
                 flags: Flags::empty(),
+                is_staged: false,
             },
             handles: Handles::default(),
         }
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn with(mut self, flags: Flags) -> Self {
+    pub(crate) fn with(mut self, flags: Flags) -> Self {
         self.plan.flags |= flags;
         self
     }
@@ -293,7 +298,24 @@ impl<B> Plan<B> {
         // SAFETY: the caller's promise; `lend` gives writable bytes wherever they are written.
         let pending = unsafe {
             match self.action {
-                Action::Send(peer, envelope) => engine.send(peer, envelope, buffers, post)?,
+                Action::Send(peer, envelope) => {
+                    let buffers = if self.is_staged {
+                        buffers.copy()?
+                    } else {
+                        buffers
+                    };
+                    let about = |error: Error| error.about(Some(peer), Some(envelope.key.tag()));
+                    engine.send(peer, envelope, buffers, post).map_err(about)?
+                }
+                Action::Receive(source, filter) if post.flags.contains(Flags::RETURNABLE) => {
+                    // A loan keeps track of one piece.
+                    let place = buffers.contiguous().filter(|_| !self.is_staged);
+                    if place.is_none() && buffers.len() as u64 > LONGEST_RESCUE {
+                        post.flags |= Flags::UNSIZED;
+                    }
+                    let place = place.unwrap_or(Span::EMPTY).into();
+                    Some(engine.recv(source, filter, place, post)?)
+                }
                 Action::Receive(source, filter) => {
                     if let Some(span) = buffers.contiguous()
                         && (post.queue, post.counter, trigger) == (Queue::KEEP, None, None)

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Endpoint;
 use crate::device::{Device, Devices};
-use crate::{Address, Domain, Peer, Platform, Result};
+use crate::{Address, Domain, Peer, PeerEvent, Platform, Result};
 
 impl<F: Device> Endpoint<F> {
     /// What peers need in order to reach this endpoint. It holds a secret.
@@ -67,10 +67,24 @@ impl<F: Device> Endpoint<F> {
         self.engine.disconnect(peer);
     }
 
-    /// Forgets a peer. Receives from it are cancelled, and sends that have ended still reach it.
-    /// Its number may later name another peer, though not while a message or a result has it.
+    /// Forgets a peer, and drops its messages that no receive has matched. Receives from it are
+    /// cancelled, and sends that have ended still reach it. Its number may later name another peer,
+    /// though not while a claim, a result or an event has it.
     pub fn remove_peer(&mut self, peer: Peer) {
-        self.engine.remove_peer(peer);
+        if self.engine.peer_address(peer).is_ok() {
+            self.engine.discard_from(peer);
+            self.engine.remove_peer(peer);
+            self.removals += 1;
+        }
+    }
+
+    /// Takes the oldest news of a peer that has connected, closed or died. It makes no progress.
+    ///
+    /// Events are kept only from the first call, which also reports how each known peer stands.
+    /// A peer's last messages can still be received after its event. A server then calls
+    /// [`remove_peer`](Self::remove_peer), or it would remember every client.
+    pub fn next_event(&mut self) -> Option<PeerEvent> {
+        self.engine.next_event()
     }
 
     /// Drains every link for a checkpoint, and holds all that is posted until

@@ -14,8 +14,9 @@ use crate::{Envelope, Error, Filter, Instant, Peer, Result, Status};
 
 /// An operation that has started, and owns its buffer until it is waited for.
 ///
-/// Dropping it is safe: a receive is cancelled if it has not matched, anything else goes on, and
-/// the buffer is freed when the operation has ended. Forgetting it leaks the buffer.
+/// Dropping it is safe, and the buffer is freed when the operation has ended. A receive is
+/// cancelled if it has not matched, and else takes its message with it. Anything else goes on.
+/// Forgetting it leaks the buffer.
 #[must_use = "only waiting for a request tells whether it succeeded"]
 pub struct Request<B: Send + 'static> {
     buffer: ManuallyDrop<InUse<B>>,
@@ -58,6 +59,13 @@ impl<B> fmt::Display for Failed<B> {
 }
 
 impl<B> core::error::Error for Failed<B> {}
+
+#[cfg(feature = "std")]
+impl<B> From<Failed<B>> for std::io::Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error.into()
+    }
+}
 
 impl<B: Send + 'static> Request<B> {
     /// The engine's name for the operation, unless it ended as it started.
@@ -203,7 +211,25 @@ impl<F: Device> Endpoint<F> {
     /// Waiting then gives [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) and the buffer.
     /// Returns false if it is too late.
     pub fn cancel<B: Send>(&mut self, request: &Request<B>) -> bool {
-        matches!(&request.state, State::Pending { op, owner, .. } if self.orphans.check(owner).is_ok() && self.engine.cancel(*op))
+        self.own_id(request)
+            .is_some_and(|op| self.engine.cancel(op))
+    }
+
+    /// Like [`cancel`](Self::cancel), and also takes back a long or synchronous send that waits at
+    /// its peer. That needs the peer's progress, and a receive may yet be first: waiting tells.
+    /// Returns false if it is known to be too late.
+    pub fn withdraw<B: Send>(&mut self, request: &Request<B>) -> bool {
+        self.reap_orphans();
+        self.own_id(request)
+            .is_some_and(|op| self.engine.withdraw(op))
+    }
+
+    /// The engine's name for a request, if that is this endpoint's and did not end as it started.
+    pub(super) fn own_id<B: Send>(&self, request: &Request<B>) -> Option<OpId> {
+        match &request.state {
+            State::Pending { op, owner, .. } => self.orphans.check(owner).ok().map(|()| *op),
+            State::Ended(_) => None,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::lent::{InUse, without_unwinding};
 use super::op::Started;
-use super::{Borrowed, Endpoint, Op};
+use super::{Borrowed, Claim, Endpoint, FromMessage, Op};
 use crate::device::Device;
 use crate::engine::{OpId, Post};
 use crate::slab::Slab;
@@ -170,9 +170,54 @@ impl<'scope, 'env, F: Device> Scope<'scope, 'env, F> {
         Ok((status, op.buffer.into_inner()))
     }
 
+    /// As [`Endpoint::claim`].
+    pub fn claim(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+    ) -> Result<Claim> {
+        self.endpoint.claim(source, filter)
+    }
+
+    /// As [`Endpoint::recv_whole`].
+    pub fn recv_whole<M: FromMessage>(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+    ) -> Result<(Status, M)> {
+        self.endpoint.recv_whole(source, filter)
+    }
+
+    /// As [`Endpoint::run`].
+    pub fn run<B>(&mut self, op: Op<B>) -> Result<Status> {
+        self.endpoint.run(op)
+    }
+
     /// As [`Endpoint::progress`].
     pub fn progress(&mut self) -> bool {
         self.endpoint.progress()
+    }
+
+    /// The caller must not replace it, as it holds borrowed buffers.
+    pub(crate) fn endpoint(&mut self) -> &mut Endpoint<F> {
+        self.endpoint
+    }
+
+    /// Returns false if it is too late.
+    pub(crate) fn cancel<B>(&mut self, op: &Scoped<'scope, B>) -> bool {
+        let id = op.started.err().and_then(|index| self.pending.get(index));
+        id.is_some_and(|id| self.endpoint.engine.cancel(*id))
+    }
+
+    /// Cancels what can be, and waits for the rest however long that takes.
+    #[cold]
+    pub(crate) fn cancel_and_wait(&mut self) {
+        for (_, op) in self.pending.iter() {
+            self.endpoint.engine.cancel(*op);
+        }
+        for index in 0..self.pending.bound() {
+            self.finish(index);
+        }
     }
 
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]

@@ -8,6 +8,7 @@ use super::outgoing::{Outgoing, Work};
 use super::post::Flags;
 use super::target::PROMPT_GET;
 use crate::ErrorKind;
+use crate::memory::HAS_ROOM_FOR_CODE;
 
 /// The most that a target may have to hold in replies to us. It cannot stop reading, so the bound
 /// is ours to keep.
@@ -21,6 +22,8 @@ pub(super) struct InFlight {
     one_sided: u32,
     /// Those of `one_sided` whose records are gone, as they ended locally.
     anonymous: u32,
+    /// Those of `one_sided` that a card is carrying out.
+    by_card: u32,
     deferred_puts: u32,
     deferred_gets: u32,
     replies: usize,
@@ -98,6 +101,23 @@ impl InFlight {
         self.replies -= REPLY;
         self.late_error = self.late_error.or(error);
         Some(())
+    }
+
+    pub fn add_by_card(&mut self) {
+        self.by_card += 1;
+    }
+
+    pub fn remove_by_card(&mut self) {
+        self.by_card -= 1;
+    }
+
+    #[inline(always)]
+    pub fn is_any_by_card(&self) -> bool {
+        HAS_ROOM_FOR_CODE && self.by_card > 0
+    }
+
+    pub fn is_all_by_card(&self) -> bool {
+        self.by_card == self.one_sided
     }
 
     pub fn has_late_error(&self) -> bool {

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::credit::{Budget, SHORT_PAYLOAD, cost};
 use super::pool::Pool;
-use super::post::{ClaimId, Status};
+use super::post::{ClaimId, OpId, Status};
 use crate::device::{Exposure, MAX_INJECT};
 use crate::envelope::Key;
 use crate::matching::{Pattern, Unexpected, UnexpectedNode};
@@ -26,6 +26,8 @@ pub(super) enum Body {
     Long(Vec<u8>),
     /// The payload is still with the sender.
     Offered(Offered),
+    /// This receive has given it back. The payload is in its loan, and costs no credit.
+    Returned(OpId),
 }
 
 #[derive(Clone, Copy)]
@@ -50,13 +52,13 @@ impl Arrival {
         }
     }
 
-    /// The payload, or else the offer of it.
+    /// The payload, if it is here.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn payload(&self) -> Result<&[u8], &Offered> {
+    pub fn payload(&self) -> Option<&[u8]> {
         match &self.body {
-            Body::Short(bytes) => Ok(&bytes[..SHORT_PAYLOAD.min(self.len as usize)]),
-            Body::Long(bytes) => Ok(bytes),
-            Body::Offered(offered) => Err(offered),
+            Body::Short(bytes) => Some(&bytes[..SHORT_PAYLOAD.min(self.len as usize)]),
+            Body::Long(bytes) => Some(bytes),
+            Body::Offered(_) | Body::Returned(_) => None,
         }
     }
 }
@@ -117,6 +119,11 @@ impl Arrivals {
         self.unmatched.iter().chain(claimed)
     }
 
+    /// Those that wait to be matched, oldest first.
+    pub fn unmatched(&self) -> impl Iterator<Item = &Arrival> {
+        self.unmatched.iter()
+    }
+
     pub fn keep(&mut self, arrival: Arrival) -> Result<()> {
         let stalled = self.unmatched.push(|| arrival)?.stalled_cost();
         self.stalled += stalled;
@@ -165,9 +172,33 @@ impl Arrivals {
     /// The entry of the oldest message of all, if `pattern` takes it.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn first_if(&self, pattern: &Pattern) -> Option<u32> {
-        let first = self.unmatched.first()?;
-        let (key, source) = self.get(first).key_and_source();
-        pattern.matches(key, source).then_some(first)
+        self.unmatched.first_if(pattern)
+    }
+
+    /// The place in the order of arrival of the message `entry`, or else of one that comes now.
+    pub fn order_of(&mut self, entry: Option<u32>) -> u64 {
+        match entry {
+            Some(entry) => self.unmatched.order_of(entry),
+            None => self.unmatched.next_order(),
+        }
+    }
+
+    pub fn clock(&self) -> u64 {
+        self.unmatched.clock()
+    }
+
+    /// Keeps a message that has been given back, in that place.
+    pub fn restore(&mut self, order: u64, arrival: Arrival) -> Result<()> {
+        self.unmatched.restore(order, arrival)
+    }
+
+    /// Drops the offer with this ticket from a connection, and returns false if none is unmatched.
+    pub fn withdraw(&mut self, source: Peer, epoch: u32, ticket: u64) -> bool {
+        let entry = self.unmatched.position(|it| {
+            let has_ticket = matches!(it.body, Body::Offered(offer) if offer.ticket == ticket);
+            has_ticket && (it.source, it.epoch) == (source, epoch)
+        });
+        entry.and_then(|entry| self.remove(entry)).is_some()
     }
 
     #[inline(always)]

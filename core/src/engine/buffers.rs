@@ -58,6 +58,29 @@ impl Buffers {
         Ok(Self(ManuallyDrop::new(Pieces::Many(all, len))))
     }
 
+    /// A copy of the bytes, for an operation that only reads them.
+    ///
+    /// # Safety
+    /// They are readable.
+    pub(crate) unsafe fn copy(&self) -> Result<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.len())?;
+        for piece in self.pieces(0, self.len()) {
+            // SAFETY: the caller's promise.
+            bytes.extend_from_slice(unsafe { piece.bytes() });
+        }
+        Ok(Self(ManuallyDrop::new(Pieces::Copied(bytes))))
+    }
+
+    /// Stores as much of `bytes` as fits, and returns how much that was.
+    ///
+    /// # Safety
+    /// The buffers are writable.
+    pub(crate) unsafe fn store(self, bytes: &[u8]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { Lent::new(self) }.store(0, bytes)
+    }
+
     /// The same pieces again.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn alias(&self) -> Result<Self> {

@@ -2,6 +2,7 @@
 //!
 //! Room for an entry is promised when its operation is posted, so that ending one cannot fail.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::num::NonZeroU16;
 
@@ -11,9 +12,11 @@ use super::entry::{Entry, NAMELESS};
 use super::post::{CounterId, Flags, OpId, Post, Queue};
 use super::row::{Row, Rows};
 use crate::config::MAX_OPERATIONS;
+use crate::diagnosis::{Event, Tracer};
 use crate::hash::fold;
 use crate::memory::try_push;
 use crate::slab::is_oversized;
+use crate::spare::IfHosted;
 use crate::{Counter, Error, ErrorKind, Result, error};
 
 pub(super) struct Completions {
@@ -23,6 +26,7 @@ pub(super) struct Completions {
     set_aside: HashTable<(OpId, Entry)>,
     /// The user's guard against leaks, if one is set.
     limit: Option<usize>,
+    tracer: IfHosted<Option<Box<dyn Tracer>>>,
 }
 
 impl Completions {
@@ -32,7 +36,27 @@ impl Completions {
             counters: Vec::new(),
             set_aside: HashTable::new(),
             limit,
+            tracer: IfHosted::default(),
         })
+    }
+
+    pub fn set_tracer(&mut self, tracer: Box<dyn Tracer>) {
+        self.tracer.update(|it| *it = Some(tracer));
+    }
+
+    /// Tells any tracer. The fast paths do not call this, and are closed while there is one.
+    #[inline(always)]
+    pub fn trace(&mut self, event: impl FnOnce() -> Event) {
+        if let Some(Some(tracer)) = self.tracer.get_mut() {
+            core::hint::cold_path();
+            tracer.record(event());
+        }
+    }
+
+    pub fn flush_trace(&mut self) {
+        if let Some(Some(tracer)) = self.tracer.get_mut() {
+            tracer.flush();
+        }
     }
 
     #[inline(always)]
@@ -84,6 +108,7 @@ impl Completions {
     /// the entry until the caller takes it.
     #[must_use]
     pub fn finish(&mut self, id: OpId, post: Post, entry: Entry) -> bool {
+        self.trace(|| Event::Ended(Some(id), entry.completion()));
         self.count(post.counter, entry.error());
         let is_wanted = !post.flags.contains(Flags::QUIET) || entry.is_noteworthy();
         match self.row(post.queue) {
@@ -100,6 +125,7 @@ impl Completions {
 
     /// Reports a success that came within its call. If it leaves an entry, its queue was prepared.
     pub fn finish_at_once(&mut self, post: Post, entry: Entry) {
+        self.trace(|| Event::Ended(None, entry.completion()));
         self.count(post.counter, None);
         if let Some(row) = self.row(post.queue).filter(|_| leaves_entry(post)) {
             row.promise();

@@ -12,6 +12,7 @@ use super::transmit::Tx;
 use super::windows::{OwnWindows, PeerWindows};
 use crate::device::Device;
 use crate::matching::Posted;
+use crate::spare::IfCounting;
 use crate::wire::{self, Body, Release};
 use crate::{Instant, Peer, Result};
 
@@ -46,6 +47,8 @@ pub(super) struct Connection {
     pub rx: Rx,
     pub link: LinkState,
     pub windows: PeerWindows,
+    /// The device of its last link.
+    pub device: IfCounting<Option<&'static str>>,
     /// If the peer is being removed: until when unfinished operations keep the link.
     pub leaves_by: Option<Instant>,
     checkpoint: Option<Checkpoint>,
@@ -65,6 +68,7 @@ impl Connection {
             rx: Rx::new(peer, epoch, posted),
             link: LinkState::IDLE,
             windows: PeerWindows::default(),
+            device: IfCounting::default(),
             leaves_by: None,
             checkpoint: None,
             windows_offered: 0,
@@ -245,7 +249,8 @@ impl Connection {
         let Some(checkpoint) = &mut self.checkpoint else {
             return false;
         };
-        let is_quiet = self.tx.is_flushed() && !self.rx.transfers().is_copying();
+        let is_quiet =
+            self.tx.is_flushed() && !self.tx.is_with_card() && !self.rx.transfers().is_copying();
         let link = self.tx.route().path.link;
         let send = |gate: wire::Gate| device.send(link, gate.header().as_bytes(), &[]);
         let has_news = checkpoint.update(pause, is_quiet, send);

@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use super::checkpoint::Checkpoint;
 use super::credit::SHORT_PAYLOAD;
+use super::events::PeerEvent;
 use super::link::{Path, Purpose};
 use super::poller::DeviceKind;
 use super::post::Policy;
@@ -12,7 +13,9 @@ use super::state::State;
 use super::transmit::Route;
 use crate::address::Routes;
 use crate::device::{Limits, MAX_INJECT};
+use crate::diagnosis::Event;
 use crate::handshake::Refusal;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::wire::Credit;
 use crate::{Address, Error, ErrorKind, Instant, Peer, Result};
 
@@ -29,7 +32,9 @@ impl State {
             self.peers
                 .forget_retired(|visit| self.tables.each_named_peer(visit));
         }
-        self.peers.insert(address)
+        let peer = self.peers.insert(address)?;
+        (self.tables.completions).trace(|| Event::Met(peer, address.id()));
+        Ok(peer)
     }
 
     /// Adds a peer, or takes the new routes of a known one.
@@ -62,7 +67,7 @@ impl State {
         }
         self.peers.address(peer)?;
         if !self.local.policy.contains(Policy::REDIAL) {
-            self.peers.error(peer).map_or(Ok(()), Err)?;
+            self.error_of(peer).map_or(Ok(()), Err)?;
         }
         let was_fault = self.peers.failure(peer).is_some_and(|it| !it.is_quiet);
         self.start_dialing(
@@ -143,6 +148,9 @@ impl State {
         if remote.id() == self.local.address.id() {
             return Err(Refusal::WrongEndpoint);
         }
+        if HAS_ROOM_FOR_CODE && self.awaits_card(path, remote) {
+            return Err(Refusal::Crossed);
+        }
         let peer = self.peer_for(remote)?;
         self.make_way(peer, remote);
         let is_lower = self.is_lower(peer);
@@ -162,6 +170,13 @@ impl State {
         self.peers.clear_failure(peer);
         self.open(peer, path);
         Ok(peer)
+    }
+
+    /// Whether a caller should try again, since its call on a card may be about to succeed.
+    fn awaits_card(&mut self, path: Path, caller: &Address) -> bool {
+        let (now, back) = (self.timer_time(), self.poller.returned_at());
+        !self.poller.kind(path.device).limits.shares_memory
+            && self.local.cards.holds_off(path.device, caller, back, now)
     }
 
     /// Dials again if the peer has restarted elsewhere. Its old address may never answer, and until
@@ -269,10 +284,18 @@ impl State {
     fn open(&mut self, peer: Peer, path: Path) {
         let (route, peers) = (self.route_over(path), self.peers.connected());
         let kind = self.poller.kind(path.device);
+        if HAS_ROOM_FOR_CODE
+            && let (Ok(remote), Some(to)) = (self.peers.address(peer), self.peers.get(peer))
+            && let Some(detour) =
+                (self.local.cards).on_open(path.device, remote, &to.link, &self.poller)
+        {
+            self.warn_about(peer, format_args!("{detour}"));
+        }
         let Some(connection) = self.peers.get_mut(peer) else {
             return;
         };
         connection.link.open(path);
+        connection.device.update(|it| *it = Some(kind.name));
         connection.rx.open(kind.is_trusted);
         connection.tx.set_route(route);
         if connection.link.opened() == 1 {
@@ -283,6 +306,7 @@ impl State {
                 .open(connection.rx.window(), peers);
             let (amount, answer) = (amount.into(), Credit::REVISED);
             connection.tx.frame(Credit { amount, answer });
+            self.tables.events.push(|| PeerEvent::Connected(peer));
             if self.local.pause.is_on() {
                 connection.join_checkpoint();
             } else {

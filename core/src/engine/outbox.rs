@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use zerocopy::IntoBytes;
 
 use super::buffers::Lent;
-use crate::device::{Device, Link};
-use crate::memory::Span;
+use crate::device::{AHEAD, Device, Link};
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::wire::{Body, Pad};
 
 /// Copying a payload this short is cheaper than giving the device one more part.
@@ -163,7 +163,12 @@ impl Outbox {
         }
         parts.extend((end > start).then(|| &self.stage[start..end]));
         let offered = parts.iter().map(|part| part.len()).sum();
-        let taken = device.write(link, &parts).min(offered);
+        // Staged bytes may hold the ends of many messages, none of which may arrive untaken.
+        let taken = match HAS_ROOM_FOR_CODE && self.staged() <= AHEAD {
+            true => device.write_ahead(link, &parts),
+            false => device.write(link, &parts),
+        };
+        let taken = taken.min(offered);
         (taken, taken == offered)
     }
 

@@ -3,11 +3,12 @@
 //! | Stage | It is | On its connection's list | Next |
 //! |---|---|---|---|
 //! | `Held` | Waiting for its trigger | | `Waiting`; cancelled |
-//! | `Waiting` | Behind others, or short of credit | `waiting` | `Offered`, `Leaving` or `Awaiting`; cancelled |
+//! | `Waiting` | Behind others, or short of credit | `waiting` | `Offered`, `Leaving`, `Awaiting` or `WithCard`; cancelled |
 //! | `Offered` | Announced, without its payload | `sent` | `Streaming` on a Pull; ended by a Finish |
 //! | `Streaming` | Sending Data in turns | `streams` | `Leaving` |
 //! | `Leaving` | Wholly in the outbox | `sent` | Ended, or `Awaiting`, once it is written |
 //! | `Awaiting` | Waiting for the peer's results or verdict | `sent` | Ended by a Finish |
+//! | `WithCard` | Being carried out by a card | `sent` | Ended; `Waiting` if the card fails |
 //! | `Concealing` | Over, but its buffer is still exposed | `concealing` | Ended on the next service |
 
 use core::time::Duration;
@@ -23,6 +24,7 @@ use crate::Instant;
 use crate::atomic::{self, Datatype};
 use crate::config::SEND_BUDGET;
 use crate::device::Exposure;
+use crate::envelope::Key;
 use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::memory::Span;
 use crate::{Envelope, ErrorKind, Peer, Remote, Result, error};
@@ -63,6 +65,7 @@ pub(super) enum Stage {
     Awaiting {
         received: usize,
     },
+    WithCard,
     Concealing {
         error: Option<ErrorKind>,
     },
@@ -134,6 +137,14 @@ impl Outgoing {
     /// Whether the caller may take it as done already, so that a close has to see it through.
     pub fn is_owed(&self) -> bool {
         self.has(Flags::COPY) && !self.has(Flags::SYNC) && self.results().is_none()
+    }
+
+    /// The key of a send's message. Any other work has that of an untagged one.
+    pub fn key(&self) -> Key {
+        match self.work {
+            Work::Send(envelope) => envelope.key,
+            _ => Envelope::untagged().key,
+        }
     }
 
     pub fn entry(&self, error: Option<ErrorKind>) -> Entry {

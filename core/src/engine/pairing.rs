@@ -1,21 +1,37 @@
 //! Starting and cancelling the caller's operations, and handing waiting messages to receives.
 
-use super::arrivals::Arrival;
+use super::arrivals::{Arrival, Body};
 use super::credit::cost;
 use super::outgoing::Stage;
 use super::post::{OpId, Policy};
-use super::receives::Receive;
+use super::receives::{Message, Receive};
 use super::state::State;
-use crate::matching::Pattern;
+use crate::diagnosis::Event;
+use crate::matching::{Pattern, Posted};
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::{ErrorKind, Filter, Peer, Result};
 
 impl State {
     /// Gives a recorded receive the messages that wait for it, and posts it if it wants more.
     pub fn start_receive(&mut self, index: u32, filter: Filter) {
-        if let Err(error) = self.match_or_post(index, filter) {
-            self.tables
-                .receives
-                .fail(index, error.kind(), &mut self.tables.completions);
+        let mut next = Some((index, filter));
+        // A loop, since any number of lost senders may have left their offers in its way.
+        while let Some((index, filter)) = next {
+            let posted = self.match_or_post(index, filter);
+            let tables = &mut self.tables;
+            if let Err(error) = posted {
+                tables
+                    .receives
+                    .fail(index, error.kind(), &mut tables.completions);
+            }
+            next = tables.receives.next_bereft();
+        }
+    }
+
+    /// Has the receives from any source whose messages were lost wait for others.
+    pub fn restart_bereft(&mut self) {
+        if let Some((index, filter)) = self.tables.receives.next_bereft() {
+            self.start_receive(index, filter);
         }
     }
 
@@ -29,7 +45,15 @@ impl State {
                 tables
                     .receives
                     .take_message(index, len, &mut tables.completions)?;
+            tables.receives.note_mask(index, filter.mask);
+            let order = tables.arrivals.order_of(Some(entry));
             if let Some(arrival) = tables.arrivals.remove(entry) {
+                tables.receives.lend(matched, || Message {
+                    envelope: arrival.envelope,
+                    source: arrival.source,
+                    len,
+                    order,
+                });
                 self.consume(arrival, matched);
             }
             if is_used_up {
@@ -47,14 +71,17 @@ impl State {
     /// Hands a message to the matched receive `index`.
     pub fn consume(&mut self, arrival: Arrival, index: u32) {
         let (status, source, tables) = (arrival.status(), arrival.source, &mut self.tables);
-        let offered = match arrival.payload() {
-            Ok(payload) => {
-                tables
-                    .receives
-                    .fill(index, status, payload, &mut tables.completions);
+        let (receives, completions) = (&mut tables.receives, &mut tables.completions);
+        let offered = match arrival.body {
+            Body::Offered(offered) => offered,
+            Body::Returned(op) if HAS_ROOM_FOR_CODE => {
+                return receives.inherit(op, index, completions);
+            }
+            _ => {
+                let payload = arrival.payload().unwrap_or_default();
+                receives.fill(index, status, payload, completions);
                 return self.discard(arrival);
             }
-            Err(offered) => *offered,
         };
         let connection = self
             .peers
@@ -82,9 +109,9 @@ impl State {
     /// Drops a message. If only its envelope was here, its sender hears that we are closed.
     pub fn discard(&mut self, arrival: Arrival) {
         let (source, epoch) = (arrival.source, arrival.epoch);
-        match arrival.payload() {
-            Ok(payload) => self.release_credit(source, epoch, cost(payload.len())),
-            Err(offered) => {
+        match &arrival.body {
+            Body::Returned(op) if HAS_ROOM_FOR_CODE => self.tables.receives.discard_returned(*op),
+            Body::Offered(offered) => {
                 if let Some(connection) = self
                     .peers
                     .get_mut(source)
@@ -94,8 +121,45 @@ impl State {
                     self.peers.schedule(source);
                 }
             }
+            _ => self.release_credit(source, epoch, cost(arrival.len as usize)),
         }
         self.tables.arrivals.recycle(arrival);
+    }
+
+    /// Cancels a returnable receive, or else puts its message back into matching.
+    pub fn give_back(&mut self, op: OpId) {
+        self.cancel(op, ErrorKind::Cancelled);
+        let tables = &mut self.tables;
+        let (receives, completions) = (&mut tables.receives, &mut tables.completions);
+        let Some((holder, mut message)) = receives.take_back(op, completions) else {
+            return;
+        };
+        completions.trace(|| Event::Returned(op));
+        let (envelope, source, len) = (message.envelope, message.source, message.len);
+        // Its sender may have stalled, so other senders go first where that disturbs no order.
+        if receives.is_arriving_alone(holder, source)
+            && (tables.arrivals.find(&Pattern::new(Filter::ALL, source))).is_none()
+        {
+            message.order = tables.arrivals.order_of(None);
+        }
+        let arrival = Arrival {
+            envelope,
+            len,
+            source,
+            epoch: 0,
+            body: Body::Returned(holder),
+        };
+        let mut nobody = Posted::default();
+        let directed = (self.peers.get_mut(source)).map_or(&mut nobody, |it| it.rx.posted());
+        if let Some(heir) = receives.take_match(directed, envelope.key, len, completions) {
+            receives.lend(heir, || message);
+            self.consume(arrival, heir);
+            self.restart_bereft();
+        } else if let Err(error) = tables.arrivals.restore(message.order, arrival) {
+            receives.discard_returned(holder);
+            let lost = format_args!("a message that a receive gave back is lost: {error}");
+            self.local.platform.report(lost);
+        }
     }
 
     /// Notes that an unexpected payload is gone.
@@ -119,6 +183,9 @@ impl State {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn probe(&mut self, source: Peer, filter: Filter) -> Result<Option<u32>> {
         let entry = self.tables.arrivals.find(&Pattern::new(filter, source));
+        if entry.is_none() {
+            self.watch.update(|it| it.probed = Some((source, filter)));
+        }
         if entry.is_none()
             && source != Peer::ANY
             && (self.local.is_careful() || !self.is_active(source))
@@ -137,7 +204,7 @@ impl State {
             .is_some_and(|it| !it.is_quiet && !it.is_probed);
         if is_news && self.local.policy.contains(Policy::REDIAL) {
             self.peers.note_probed(source);
-            return self.peers.error(source).map_or(Ok(()), Err);
+            return self.error_of(source).map_or(Ok(()), Err);
         }
         self.listen_to(source)
     }

@@ -4,6 +4,7 @@
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::num::NonZeroU32;
 
 use hashbrown::HashTable;
 
@@ -12,6 +13,7 @@ use crate::address::Secret;
 use crate::hash::fold;
 use crate::matching::Posted;
 use crate::memory::{try_box, try_push};
+use crate::spare::IfHosted;
 use crate::{Address, Error, ErrorKind, Instant, Peer, Result, error};
 
 bitflags::bitflags! {
@@ -48,6 +50,8 @@ struct Known {
     marks: Marks,
     failure: Option<Failure>,
     story: Option<Box<Error>>,
+    /// One more than the caller's number for it.
+    number: IfHosted<Option<NonZeroU32>>,
 }
 
 #[derive(Default)]
@@ -120,6 +124,7 @@ impl Peers {
             marks: Marks::empty(),
             failure: None,
             story: None,
+            number: IfHosted::default(),
         };
         if self.free.pop().is_some() {
             self.entries[peer.0 as usize] = entry;
@@ -131,11 +136,33 @@ impl Peers {
     }
 
     pub fn address(&self, peer: Peer) -> Result<&Address> {
-        let is_known = |entry: &&Known| !entry.marks.contains(Marks::FORGOTTEN);
-        let entry = self.entries.get(peer.0 as usize).filter(is_known);
-        entry
-            .map(|entry| &entry.address)
+        self.known_address(peer)
             .ok_or_else(|| error!(Invalid, "this endpoint has no peer {}", peer.0))
+    }
+
+    #[inline(always)]
+    pub fn known_address(&self, peer: Peer) -> Option<&Address> {
+        let entry = self.entries.get(peer.0 as usize)?;
+        (!entry.marks.contains(Marks::FORGOTTEN)).then_some(&entry.address)
+    }
+
+    /// Its address, unless the caller has removed it.
+    pub fn kept_address(&self, peer: Peer) -> Option<&Address> {
+        let entry = self.entries.get(peer.0 as usize)?;
+        (!entry.marks.intersects(Marks::FORGOTTEN | Marks::REMOVED)).then_some(&entry.address)
+    }
+
+    /// The caller's number for the peer, such as its rank.
+    pub fn number(&self, peer: Peer) -> Option<u32> {
+        let number = self.entries.get(peer.0 as usize)?.number.get()?;
+        number.map(|it| it.get() - 1)
+    }
+
+    pub fn set_number(&mut self, peer: Peer, number: u32) {
+        if let Some(entry) = self.entries.get_mut(peer.0 as usize) {
+            let number = NonZeroU32::new(number.wrapping_add(1));
+            entry.number.update(|it| *it = number);
+        }
     }
 
     fn marks(&mut self, peer: Peer) -> &mut Marks {
@@ -156,7 +183,13 @@ impl Peers {
     pub fn error(&self, peer: Peer) -> Option<Error> {
         let entry = self.entries.get(peer.0 as usize)?;
         let kind = entry.failure?.kind;
-        Some(entry.story.as_deref().map_or(kind.into(), Error::clone))
+        let error = entry.story.as_deref().map_or(kind.into(), Error::clone);
+        Some(error.about(Some(peer), None))
+    }
+
+    /// The same, if there was memory to keep it.
+    pub fn story(&self, peer: Peer) -> Option<&Error> {
+        self.entries.get(peer.0 as usize)?.story.as_deref()
     }
 
     pub fn set_failure(&mut self, peer: Peer, error: Error, is_quiet: bool) {

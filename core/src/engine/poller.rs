@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use crate::config::Tuning;
 use crate::device::{DeviceList, Limits};
-use crate::memory::try_push;
+use crate::memory::{HAS_ROOM_FOR_CODE, try_push};
 use crate::{Address, Instant, Platform, Result};
 
 /// The device that serves our own address, and no other.
@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_millis(1);
 const LONGEST_STRIDE: u32 = 32;
 /// A longer gap between two ticks means that the caller was away.
 const LONGEST_GAP: Duration = Duration::from_millis(50);
+/// An absence this long may have made callers try their next device.
+const LONG_ABSENCE: Duration = Duration::from_millis(500);
 /// Each run of the timers looks at every connection that has one, so they run no more often.
 const TIMER_GRAIN: Duration = Duration::from_millis(10);
 /// While spinning, the clock is read once in this many polls.
@@ -26,8 +28,10 @@ const POLLS_PER_LOOK: u32 = 32;
 const CROWDED: Duration = Duration::from_micros(8);
 /// One that takes this long has run a thread that does not yield back. Only a sleeper gets the CPU
 /// from such a thread as soon as there is news.
-const HOGGED: Duration = Duration::from_micros(500);
-const HOG_MEMORY: Duration = Duration::from_millis(50);
+const HOGGED: Duration = Duration::from_millis(1);
+/// Waits then do not yield for a time, which doubles from the first to the second of these while
+/// it keeps happening. So a rank that is only starting, or a stolen virtual CPU, costs little.
+const HOG_MEMORY: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(64)];
 
 /// The state of one wait.
 #[derive(Default)]
@@ -74,6 +78,8 @@ pub(super) struct Poller {
     /// By when the caller is back, unless it is away.
     expected_back: Instant,
     away: Duration,
+    /// When the caller was last back from a long absence, on the clock of the timers.
+    returned_at: Instant,
     /// These two are on the clock of the timers.
     next_timer: Instant,
     last_timer: Instant,
@@ -81,8 +87,10 @@ pub(super) struct Poller {
     /// A bit for each device of the name `self`.
     own: u32,
 
-    is_crowded: bool,
+    /// For how many more yields this CPU counts as wanted by others.
+    crowding: u8,
     hogged_until: Instant,
+    hog_memory: Duration,
     yielded_at: Option<Instant>,
 }
 
@@ -201,8 +209,16 @@ impl Poller {
     }
 
     fn note_presence(&mut self, now: Instant) {
-        self.away += (now - self.expected_back).saturating_sub(LONGEST_GAP);
+        let absence = (now - self.expected_back).saturating_sub(LONGEST_GAP);
+        self.away += absence;
         self.expected_back = now;
+        if HAS_ROOM_FOR_CODE && absence >= LONG_ABSENCE {
+            self.returned_at = Instant(now.0.saturating_sub(self.away.as_nanos() as u64));
+        }
+    }
+
+    pub fn returned_at(&self) -> Instant {
+        self.returned_at
     }
 
     /// The time on the clock of the timers.
@@ -248,7 +264,7 @@ impl Poller {
     /// Whether another thread needs this CPU.
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
-        self.is_crowded
+        self.crowding > 0
     }
 
     /// Counts a poll of a wait, and returns whether it is time to [`plan_rest`](Self::plan_rest).
@@ -259,7 +275,7 @@ impl Poller {
             idle.since = None;
             idle.spun = false;
         }
-        (!worked && (idle.spun || self.is_crowded)) || idle.polls.is_multiple_of(POLLS_PER_LOOK)
+        (!worked && (idle.spun || self.is_crowded())) || idle.polls.is_multiple_of(POLLS_PER_LOOK)
     }
 
     /// Spin briefly, then yield the CPU, then sleep. A sleep needs the devices armed first.
@@ -275,11 +291,20 @@ impl Poller {
         if now >= deadline {
             return Rest::TimedOut;
         }
-        if worked || (waited < tuning.spin_time && !self.is_crowded) {
+        let is_hogged = now < self.hogged_until;
+        let spin_time = match (is_hogged, self.is_crowded()) {
+            // Enough for a peer that is running, and too little to make a hog of us.
+            (true, _) => tuning.spin_time / 8,
+            (false, true) => Duration::ZERO,
+            (false, false) => tuning.spin_time,
+        };
+        if worked || waited < spin_time {
             return Rest::Poll;
         }
         idle.spun = true;
-        if waited < tuning.spin_time + tuning.yield_time && now >= self.hogged_until {
+        // In a crowd, most of the time that passes is other threads'.
+        let yield_time = tuning.yield_time * if self.is_crowded() { 8 } else { 1 };
+        if waited < tuning.spin_time + yield_time && !is_hogged {
             self.yielded_at = Some(now);
             return Rest::Yield;
         }
@@ -288,13 +313,19 @@ impl Poller {
 
     /// Learns from the length of a yield who else wants this CPU.
     pub fn note_yield(&mut self, now: Instant) {
-        let took = self
-            .yielded_at
-            .take()
-            .map_or(Duration::ZERO, |then| now - then);
-        self.is_crowded = (CROWDED..HOGGED).contains(&took);
-        if took >= HOGGED {
-            self.hogged_until = now + HOG_MEMORY;
+        let began = self.yielded_at.take().unwrap_or(now);
+        self.crowding = match now - began >= CROWDED {
+            true => u8::MAX,
+            // That proves little: the others may yield at once, or the scheduler pass them over.
+            false => self.crowding.saturating_sub(1),
+        };
+        if now - began >= HOGGED {
+            let [least, most] = HOG_MEMORY;
+            self.hog_memory = match began < self.hogged_until + self.hog_memory {
+                true => most.min(2 * self.hog_memory),
+                false => least,
+            };
+            self.hogged_until = now + self.hog_memory;
         }
     }
 }
@@ -335,5 +366,30 @@ mod tests {
             .map(|now| poller.plan_rest(&mut idle, false, Instant(now), deadline, &tuning));
         let (poll, sleep) = (Rest::Poll, Rest::Sleep(deadline));
         assert_eq!(plans, [poll, poll, Rest::Yield, sleep, Rest::TimedOut]);
+    }
+
+    #[test]
+    fn a_crowded_cpu_is_spun_on_again_only_after_many_short_yields() {
+        let mut poller = Poller::default();
+        let mut is_crowded_after = |took: Duration| {
+            poller.yielded_at = Some(at(1));
+            poller.note_yield(at(1) + took);
+            poller.is_crowded()
+        };
+        assert!(!is_crowded_after(CROWDED / 2) && is_crowded_after(CROWDED));
+        let yields = (0..1000).take_while(|_| is_crowded_after(CROWDED / 2));
+        assert_eq!(yields.count(), 254);
+    }
+
+    #[test]
+    fn a_hog_is_remembered_for_longer_each_time_that_it_is_still_there() {
+        let mut poller = Poller::default();
+        let millis = [9, 0, 0, 0, 0, 0, 0, 0, 100].map(|calm| {
+            let began = poller.hogged_until + Duration::from_millis(calm);
+            poller.yielded_at = Some(began);
+            poller.note_yield(began + HOGGED);
+            (poller.hogged_until - (began + HOGGED)).as_millis()
+        });
+        assert_eq!(millis, [1, 2, 4, 8, 16, 32, 64, 64, 1]);
     }
 }

@@ -2,7 +2,7 @@
 
 use core::num::NonZeroU16;
 
-use crate::{Envelope, ErrorKind, Peer, Tag};
+use crate::{Envelope, ErrorKind, Peer, Result, Tag, error};
 
 bitflags::bitflags! {
     /// Options of one operation. Those that do not apply to its kind are ignored.
@@ -29,6 +29,19 @@ bitflags::bitflags! {
         /// Charge the operation to `TAGWIRE_SEND_BUDGET` until it ends, as a copied one is. Past
         /// the budget, the call gives [`ErrorKind::Busy`] and starts nothing.
         const THROTTLE = 1 << 8;
+        /// A receive from any source whose message is lost with its sender waits for another,
+        /// unless it has been asked to cancel.
+        const PERSIST = 1 << 9;
+        /// A receive whose message can be [given back](crate::raw::Engine::give_back). That, or
+        /// [`take_payload`](crate::raw::Engine::take_payload), must follow.
+        #[doc(hidden)]
+        const RETURNABLE = 1 << 10;
+        /// A returnable receive gets memory for its message, however long that is.
+        #[doc(hidden)]
+        const UNSIZED = 1 << 11;
+        /// A long send through shared memory goes by the ring, and not by a direct copy.
+        #[doc(hidden)]
+        const STREAMED = 1 << 12;
     }
 }
 
@@ -178,6 +191,24 @@ impl Status {
             data: envelope.data,
         }
     }
+
+    /// Its length in elements of type `T`. It is an error if that is not a whole number.
+    pub fn count<T>(&self) -> Result<usize> {
+        let count = elements_in::<T>(self.len);
+        count.map_err(|error| error.about(Some(self.source), Some(self.tag)))
+    }
+}
+
+/// How many of `T` make `len` bytes.
+pub(crate) fn elements_in<T>(len: u64) -> Result<usize> {
+    let (size, name) = (size_of::<T>() as u64, core::any::type_name::<T>());
+    let count = len.is_multiple_of(size).then(|| len / size.max(1));
+    count.and_then(|it| it.try_into().ok()).ok_or_else(|| {
+        error!(
+            Invalid,
+            "the message has {len} bytes, which is no whole number of {name} ({size} bytes each)"
+        )
+    })
 }
 
 /// Names a message that was taken out of matching, until it is received or discarded.

@@ -25,6 +25,9 @@ impl State {
         let Some(now) = self.poller.begin_tick(&*self.local.platform) else {
             return false;
         };
+        if HAS_ROOM_FOR_CODE {
+            self.show_if_due(now);
+        }
         self.local.has_news = false;
         for place in 0..devices.count() {
             self.tick_device(place, now, devices);
@@ -176,6 +179,9 @@ impl State {
         }
         for place in 0..devices.count() {
             until = until.min(devices.at(place).arm()?);
+        }
+        if HAS_ROOM_FOR_CODE {
+            until = self.limit_sleep(until);
         }
         if self.peers.watched() > 0 {
             self.poller.expect_back(until);

@@ -78,6 +78,10 @@ impl<T: Operation> Records<T> {
         self.slab.len() > self.ended
     }
 
+    pub fn pending_count(&self) -> usize {
+        self.slab.len() - self.ended
+    }
+
     /// Records an operation whose queue is ready.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn insert(&mut self, operation: T, completions: &mut Completions) -> Result<u32> {

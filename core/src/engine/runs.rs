@@ -1,6 +1,5 @@
 //! The sinks that take runs of short messages, which so skip a queue of the engine's.
 
-use super::credit::RECORD;
 use super::post::{Completion, Status};
 use super::receives::Taker;
 use super::state::State;
@@ -29,10 +28,10 @@ impl<T: Fn(usize, &Completion) -> bool + Copy> RunSink for Direct<'_, T> {
             return Flow::More;
         };
         let before = taker.taken;
-        let was_last = tables.receives.deliver_run(rx.posted(), peer, run, taker);
+        let (was_last, bytes) = tables.receives.deliver_run(rx.posted(), peer, run, taker);
         let taken = taker.taken - before;
         row.withdraw(taken);
-        if rx.window().free(taken as u64 * RECORD) {
+        if rx.note_run(taken as u64, bytes) {
             self.state.repay(peer);
         }
         if was_last || (taken > 0 && taker.taken == taker.most) {

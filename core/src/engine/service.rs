@@ -102,7 +102,11 @@ impl State {
         let usable = self
             .poller
             .devices_for(remote.id() == self.local.address.id());
-        let device = match link.next_step(usable & !busy) {
+        let usable = match HAS_ROOM_FOR_CODE {
+            true => self.local.cards.narrow(usable & !busy, link),
+            false => usable & !busy,
+        };
+        let device = match link.next_step(usable) {
             Step::Connect(device) => device,
             Step::Wait => return false,
             Step::GiveUp => return self.give_up_dialing(peer, devices),

@@ -3,11 +3,10 @@
 use alloc::boxed::Box;
 use core::mem::MaybeUninit;
 
-use super::credit::cost;
 use super::link::{Path, Purpose};
 use super::receives::Delivery;
 use super::state::State;
-use super::transfers::split_copy_ticket;
+use super::transfers::{Copied, split_copy_ticket};
 use crate::device::{Flow, Link, Sink};
 use crate::handshake::Refusal;
 use crate::memory::{HAS_ROOM_FOR_CODE, SharedMemory, Span};
@@ -44,7 +43,7 @@ impl Sink for State {
                 .deliver(rx.posted(), from, payload, &mut tables.completions)
             {
                 Delivery::Done { was_last } => {
-                    if rx.window().free(cost(payload.len())) {
+                    if rx.note_matched(payload.len()) {
                         self.repay(peer);
                     }
                     return if was_last { Flow::Enough } else { Flow::More };
@@ -105,7 +104,7 @@ impl Sink for State {
     }
 
     fn transferred(&mut self, ticket: u64, succeeded: bool) {
-        let (peer, index) = split_copy_ticket(ticket);
+        let (peer, what) = split_copy_ticket(ticket);
         // An untrusted device has started no copy, so it must not end another's.
         let place = self.poller.delivering();
         if let Some(connection) = self
@@ -113,11 +112,16 @@ impl Sink for State {
             .get_mut(peer)
             .filter(|it| it.tx.route().path.device == place)
         {
-            let tx = &mut connection.tx;
-            connection
-                .rx
-                .transfers()
-                .on_copied(index, succeeded, tx, &mut self.tables);
+            let (tx, tables) = (&mut connection.tx, &mut self.tables);
+            match what {
+                Copied::Transfer(index) => {
+                    (connection.rx.transfers()).on_copied(index, succeeded, tx, tables);
+                }
+                Copied::Own(index) if HAS_ROOM_FOR_CODE => {
+                    tx.on_card_done((peer, index), succeeded, tables);
+                }
+                Copied::Own(_) => {}
+            }
             self.after_reading(peer, Ok(()));
         }
     }

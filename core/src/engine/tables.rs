@@ -2,13 +2,15 @@
 
 use super::arrivals::Arrivals;
 use super::completions::Completions;
+use super::events::Events;
 use super::outgoing::{Backlog, Stage};
-use super::post::{OpId, Post};
-use super::receives::Receives;
+use super::post::{OpId, Post, Status};
+use super::receives::{Message, Receives};
 use super::records::Operation;
 use super::target::Target;
 use crate::config::Tuning;
-use crate::{Domain, Peer, Result};
+use crate::matching::Posted;
+use crate::{Domain, Envelope, Peer, Result};
 
 pub(super) struct Tables {
     pub receives: Receives,
@@ -16,6 +18,7 @@ pub(super) struct Tables {
     pub completions: Completions,
     pub backlog: Backlog,
     pub target: Target,
+    pub events: Events,
 }
 
 impl Tables {
@@ -26,6 +29,7 @@ impl Tables {
             completions: Completions::new(tuning.max_operations)?,
             backlog: Backlog::new(tuning.send_budget),
             target: Target::new(domain),
+            events: Events::default(),
         })
     }
 
@@ -35,6 +39,40 @@ impl Tables {
         let completions = &mut self.completions;
         completions.check_limit(|| recorded + completions.unread_count())?;
         completions.prepare(post)
+    }
+
+    /// Finds the receive for a message that has just arrived, and returns it matched.
+    pub fn take_match(
+        &mut self,
+        directed: &mut Posted,
+        (source, envelope): (Peer, Envelope),
+        len: u64,
+    ) -> Option<u32> {
+        let receives = &mut self.receives;
+        let index = receives.take_match(directed, envelope.key, len, &mut self.completions)?;
+        receives.lend(index, || Message {
+            envelope,
+            source,
+            len,
+            order: self.arrivals.order_of(None),
+        });
+        Some(index)
+    }
+
+    /// Completes any receive that takes a whole message, and returns false if there is none.
+    pub fn deliver(
+        &mut self,
+        directed: &mut Posted,
+        (source, envelope): (Peer, Envelope),
+        payload: &[u8],
+    ) -> bool {
+        let status = Status::new(source, envelope, payload.len() as u64);
+        let matched = self.take_match(directed, (source, envelope), status.len);
+        if let Some(index) = matched {
+            self.receives
+                .fill(index, status, payload, &mut self.completions);
+        }
+        matched.is_some()
     }
 
     /// Whether any operation of the caller's has yet to end.
@@ -81,7 +119,7 @@ impl Tables {
         }
     }
 
-    /// Calls `visit` with every peer that a record, an unread entry or a waiting message names.
+    /// Calls `visit` with every peer that a record, a waiting message, or an unread entry or event names.
     pub fn each_named_peer(&self, visit: &mut dyn FnMut(Peer)) {
         let (receives, backlog) = (self.receives.records(), self.backlog.records());
         receives.pending().for_each(|(_, it)| visit(it.source()));
@@ -90,12 +128,16 @@ impl Tables {
         backlog.ended().for_each(|it| visit(it.peer()));
         self.completions.unread().for_each(|it| visit(it.peer()));
         self.arrivals.iter().for_each(|it| visit(it.source));
+        self.events.iter().for_each(|it| visit(it.peer()));
     }
 
     /// How many steps that takes.
     pub fn size(&self) -> usize {
         let slots = self.receives.records().slab().bound() + self.backlog.records().slab().bound();
-        slots as usize + self.completions.unread_count() + self.arrivals.count()
+        slots as usize
+            + self.completions.unread_count()
+            + self.arrivals.count()
+            + self.events.iter().len()
     }
 
     /// Whether a burst has left any of them far larger than it needs to be.

@@ -8,7 +8,7 @@ use super::completions::Completions;
 use super::entry::{Entry, NAMELESS};
 use super::post::{CounterId, OpKind, Post, Queue, Reporting, Status};
 use crate::atomic::{Datatype, Operation};
-use crate::memory::Span;
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
 use crate::region::Exposed;
 use crate::{Domain, Envelope, ErrorKind, Peer, Result, Rights, wire};
 
@@ -108,6 +108,9 @@ impl Target {
         table.try_reserve((at + 1).saturating_sub(table.len()))?;
         table.resize(table.len().max(at + 1), Reporting::default());
         table[at] = reporting;
+        if HAS_ROOM_FOR_CODE && reporting.writes.or(reporting.reads).is_some() {
+            self.domain.count_accesses();
+        }
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The end of a connection: disconnecting its links, and then failing its operations.
 
+use super::events::PeerEvent;
 use super::link::Purpose;
 use super::post::Policy;
 use super::state::State;
@@ -74,9 +75,12 @@ impl State {
                 .receives
                 .fail_all(rx.posted(), why, &mut tables.completions);
         }
-        if has_lost && let Some(error) = self.peers.error(peer) {
+        if has_lost && let Some(error) = self.error_of(peer) {
             self.report_loss(peer, &error);
         }
+        let cause = || self.peers.error(peer).unwrap_or_else(|| why.into());
+        self.tables.events.push(|| PeerEvent::of_end(peer, cause()));
+        self.keep_counts(peer);
         self.peers
             .reset(peer, self.local.policy.contains(Policy::FORGET_CALLERS));
         if was_unused || was_released {
@@ -90,6 +94,7 @@ impl State {
                 *next.tx.late_error() = late_error;
             }
         }
+        self.restart_bereft();
     }
 
     pub fn report_loss(&self, peer: Peer, cause: &Error) {

@@ -58,9 +58,31 @@ pub(super) struct Transfers {
     copying: u32,
 }
 
-/// The peer and the index that a ticket for [`Device::transfer`] names.
-pub(super) fn split_copy_ticket(ticket: u64) -> (Peer, u32) {
-    (Peer((ticket >> 32) as u32), ticket as u32)
+/// What a device is copying directly, by its index.
+pub(super) enum Copied {
+    Transfer(u32),
+    /// An access of our own, which a card carries out.
+    Own(u32),
+}
+
+/// In a ticket, above any index that memory allows.
+const OWN: u32 = 1 << 31;
+
+/// The ticket that a device hands back when it has finished.
+pub(super) fn copy_ticket(peer: Peer, what: Copied) -> u64 {
+    let low = match what {
+        Copied::Transfer(index) => index,
+        Copied::Own(index) => index | OWN,
+    };
+    u64::from(peer.0) << 32 | u64::from(low)
+}
+
+pub(super) fn split_copy_ticket(ticket: u64) -> (Peer, Copied) {
+    let what = match ticket as u32 {
+        index @ ..OWN => Copied::Transfer(index),
+        marked => Copied::Own(marked - OWN),
+    };
+    (Peer((ticket >> 32) as u32), what)
 }
 
 impl Transfers {
@@ -151,6 +173,7 @@ impl Transfers {
         let worked = !self.to_copy.is_empty();
         while let Some(index) = self.to_copy.pop(&mut self.slab) {
             if self.start_copy(index, device, tx, tables).is_none() {
+                tx.traffic.update(|it| it.single_copies_refused += 1);
                 self.use_stream(index, tx);
             }
         }
@@ -180,7 +203,7 @@ impl Transfers {
         } else {
             Direction::Read
         };
-        let ticket = u64::from(self.peer.0) << 32 | u64::from(index);
+        let ticket = copy_ticket(self.peer, Copied::Transfer(index));
         // SAFETY: the transfer ends, and leaves its region, only after `transferred` or `disconnect`.
         if !unsafe { device.transfer(tx.route().path.link, direction, local, &remote, ticket) } {
             transfer.leave_region();
@@ -198,8 +221,10 @@ impl Transfers {
         transfer.leave_region();
         self.copying -= 1;
         if succeeded {
+            tx.traffic.update(|it| it.single_copies += 1);
             self.end_directly(index, tx, tables);
         } else {
+            tx.traffic.update(|it| it.single_copies_refused += 1);
             self.use_stream(index, tx);
         }
     }

@@ -14,7 +14,7 @@ use super::post::Flags;
 use super::target::rights_for;
 use crate::device::{Device, Link};
 use crate::hash::fold;
-use crate::memory::{SharedMemory, Span, try_push};
+use crate::memory::{HAS_ROOM_FOR_CODE, SharedMemory, Span, try_push};
 use crate::region::{Backing, Bounds, Exposed, Window, words};
 use crate::{Remote, Result, Rights, atomic};
 
@@ -63,6 +63,7 @@ impl OwnWindows {
                 && let Some(region) = own.region.upgrade()
                 && let Backing::Shared(window) = &region.backing
             {
+                region.claim_atomics();
                 device.share(link, window.memory());
             }
         }
@@ -86,13 +87,14 @@ pub(super) struct PeerWindows {
 
 impl PeerWindows {
     pub fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
+        !HAS_ROOM_FOR_CODE || self.by_key.is_empty()
     }
 
     /// Without the mapping, a window is still reached through the stream, so this cannot fail.
     pub fn add(&mut self, memory: Box<dyn SharedMemory>) {
         let hash = |mapped: &Mapped| fold(mapped.key, 0);
-        if let Some(window) = Window::new(memory)
+        if HAS_ROOM_FOR_CODE
+            && let Some(window) = Window::new(memory)
             && let Some((key, bounds)) = window.published()
             && self.by_key.try_reserve(1, hash).is_ok()
         {
@@ -128,6 +130,7 @@ impl PeerWindows {
                 self.drain_stores();
                 true
             }
+            _ if self.is_empty() => false,
             Work::Send(_) | Work::Put { data: Some(_), .. } => false,
             Work::Put { at, data: None } => self.put(*at, &op.bytes, op.post.flags),
             Work::Get(at) => self.get(*at, &op.bytes),
@@ -226,6 +229,7 @@ impl PeerWindows {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn range(&self, at: Remote, len: usize, needs: Rights) -> Option<Span> {
+        HAS_ROOM_FOR_CODE.then_some(())?;
         let mapped = self.by_key.find(fold(at.key, 0), |it| it.key == at.key)?;
         let offset = mapped.bounds.check(at.address, len as u64, needs).ok()?;
         // Earlier puts come first, as they would in the stream.

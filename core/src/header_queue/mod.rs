@@ -13,7 +13,7 @@ pub use flags::Flags;
 #[doc(hidden)]
 pub use replay::replay;
 
-use crate::mmio::{Dma, ReadOnly, Region, Register, Uncached, fence};
+use crate::mmio::{Dma, Field, ReadOnly, Region, Register, Uncached, fence};
 use crate::pio::BLOCK;
 use crate::{Result, error};
 
@@ -32,6 +32,14 @@ const LAST_SEQUENCE: usize = 13;
 const MAX_BATCH: usize = 64;
 /// In the head register: interrupt after one packet. The field is zero otherwise.
 const INTERRUPT_AT_NEXT: u64 = 1 << 32;
+/// Where a position keeps each field of a [`Cursor`].
+const POSITION: [Field; 5] = [
+    Field::bits(31, 0),
+    Field::bits(35, 32),
+    Field::bits(43, 36),
+    Field::bits(59, 44),
+    Field::bit(60),
+];
 
 /// The sizes of a queue, as the card reports them.
 #[derive(Clone, Copy, Debug)]
@@ -149,6 +157,33 @@ impl HeaderQueue {
     /// Starts afresh, as the card does when receiving is turned on again.
     pub fn reset(&mut self) {
         self.cursor = Cursor::default();
+    }
+
+    /// How far it has got, for another process that shares it. A fresh queue is at 0.
+    pub fn position(&self) -> u64 {
+        let at = &self.cursor;
+        let values = [
+            at.head,
+            at.sequence,
+            at.held,
+            at.eager_head,
+            at.overflowed.into(),
+        ];
+        let fields = POSITION.into_iter().zip(values);
+        fields.fold(0, |word, (field, value)| word | field.put(value as u64))
+    }
+
+    /// Goes on from a [`position`](Self::position).
+    pub fn resume(&mut self, position: u64) {
+        let [head, sequence, held, eager_head, overflowed] =
+            POSITION.map(|field| field.get(position) as usize);
+        self.cursor = Cursor {
+            head,
+            sequence,
+            held,
+            eager_head,
+            overflowed: overflowed != 0,
+        };
     }
 
     /// Whether there is no new entry.

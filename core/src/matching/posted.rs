@@ -100,6 +100,11 @@ impl Posted {
         once(&self.first).chain(&self.others)
     }
 
+    /// The mask of the receives that were pushed to this table.
+    pub fn mask_of(&self, table: u16) -> Option<u128> {
+        Some(self.tables().nth(table.into())?.mask)
+    }
+
     fn table(&mut self, place: usize) -> &mut Table {
         match place {
             0 => &mut self.first,
@@ -153,6 +158,10 @@ impl Posted {
             table,
             chain,
         }
+    }
+
+    pub fn mask_at(&mut self, found: Found) -> u128 {
+        self.table(found.table).mask
     }
 
     pub fn unlink<N>(&mut self, nodes: &mut Slab<N>, found: Found) {

@@ -100,15 +100,59 @@ impl<T: UnexpectedNode> Unexpected<T> {
         Ok(&mut self.nodes[entry].message)
     }
 
+    /// The place in the order of arrival of a message that waits.
+    pub fn order_of(&self, entry: u32) -> u64 {
+        self.nodes[entry].order
+    }
+
+    /// The same for one that arrives now, and does not wait.
+    pub fn next_order(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    /// It changes whenever a message is kept.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// Puts a message back in its place in the order of arrival.
+    pub fn restore(&mut self, order: u64, message: T) -> Result<()> {
+        let entry = self.nodes.insert(Node { order, message })?;
+        let is_later = |other: &u32| self.nodes[*other].order > order;
+        let next = self.arrivals.iter(&self.nodes).find(is_later);
+        match next {
+            Some(next) => self.arrivals.insert_before(&mut self.nodes, entry, next),
+            None => self.arrivals.push(&mut self.nodes, entry),
+        }
+        self.drop_views();
+        Ok(())
+    }
+
+    /// The entry of the oldest message that `is_it` picks, by a walk through them all.
+    pub fn position(&self, is_it: impl Fn(&T) -> bool) -> Option<u32> {
+        self.arrivals
+            .find(&self.nodes, |it| Some(is_it(&it.message)))
+    }
+
+    /// The entry of the oldest message of all, if `pattern` takes it.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn first_if(&self, pattern: &Pattern) -> Option<u32> {
+        let first = self.arrivals.first()?;
+        let (key, source) = self.get(first).key_and_source();
+        pattern.matches(key, source).then_some(first)
+    }
+
     /// The entry of the oldest message that `pattern` takes.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        let first = self.arrivals.first()?;
-        let (key, source) = self.get(first).key_and_source();
-        if pattern.matches(key, source) {
-            return Some(first);
+        if self.is_empty() {
+            return None;
         }
-        self.search(*pattern)
+        match self.first_if(pattern) {
+            None => self.search(*pattern),
+            first => first,
+        }
     }
 
     #[inline(never)]
@@ -191,13 +235,18 @@ impl<T: UnexpectedNode> Unexpected<T> {
         self.nodes.is_oversized()
     }
 
-    /// Gives back the memory of a burst. A view is made again by the next search that needs it.
+    /// Gives back the memory of a burst.
     pub fn trim(&mut self) {
         if self.is_oversized() {
             self.nodes.trim();
-            self.views = Vec::new();
-            self.views_in_use = 0;
+            self.drop_views();
         }
+    }
+
+    /// A view is made again by the next search that needs it.
+    fn drop_views(&mut self) {
+        self.views = Vec::new();
+        self.views_in_use = 0;
     }
 }
 

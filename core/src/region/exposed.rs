@@ -1,14 +1,15 @@
 //! A region as the endpoints that serve it see it.
 
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use spin::Mutex;
 
+use super::lasting::Kept;
 use super::{Bounds, Window, words};
 use crate::Counter;
 use crate::atomic::{self, Datatype, Operation};
-use crate::memory::{self, Span};
+use crate::memory::{self, HAS_ROOM_FOR_CODE, Span};
 
 const REVOKED: usize = 1 << (usize::BITS - 1);
 
@@ -24,6 +25,13 @@ pub(crate) enum Backing {
 }
 
 pub(crate) struct Exposed {
+    /// The cards' registrations. They come first, so that they end before the memory is freed.
+    pub(super) kept: Mutex<Kept>,
+    /// Whether someone counts accesses, so that none may bypass the endpoint.
+    pub(super) is_counted: AtomicBool,
+    /// Whether a CPU has done atomics on it, so that no card may whose own are atomic only there.
+    pub(super) has_cpu_atomics: AtomicBool,
+    pub(super) is_remappable: bool,
     pub key: u64,
     pub bounds: Bounds,
     pub backing: Backing,
@@ -60,7 +68,36 @@ impl Exposed {
         if let Backing::Shared(window) = &self.backing {
             window.revoke();
         }
-        self.users.fetch_or(REVOKED, Ordering::AcqRel) & !REVOKED == 0
+        let is_unused = self.users.fetch_or(REVOKED, Ordering::AcqRel) & !REVOKED == 0;
+        if HAS_ROOM_FOR_CODE {
+            // Under the lock, so that a second caller too returns only once the cards have let go.
+            self.kept.lock().clear();
+        }
+        is_unused
+    }
+
+    pub(super) fn is_counted(&self) -> bool {
+        self.is_counted.load(Ordering::Relaxed)
+    }
+
+    /// Closes it to peers' cards.
+    pub(super) fn start_counting(&self) {
+        if HAS_ROOM_FOR_CODE {
+            let mut kept = self.kept.lock();
+            self.is_counted.store(true, Ordering::Relaxed);
+            kept.clear();
+        }
+    }
+
+    /// Comes before any atomic that a CPU does on it, ours or that of a peer which maps it.
+    #[inline]
+    pub fn claim_atomics(&self) {
+        // Pairs with the release below, which follows the card's last atomic.
+        if HAS_ROOM_FOR_CODE && !self.has_cpu_atomics.load(Ordering::Acquire) {
+            let mut kept = self.kept.lock();
+            kept.end_atomics();
+            self.has_cpu_atomics.store(true, Ordering::Release);
+        }
     }
 
     pub fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
@@ -112,6 +149,7 @@ impl Exposed {
         old: &mut [u8],
         lock: impl Fn() -> G,
     ) -> bool {
+        self.claim_atomics();
         let (size, mut done) = (datatype.size(), 0);
         let update = || {
             for piece in self.pieces(offset, old.len()) {

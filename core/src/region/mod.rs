@@ -2,6 +2,7 @@
 
 mod domain;
 mod exposed;
+mod lasting;
 mod window;
 pub(crate) mod words;
 
@@ -14,6 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use domain::Domain;
 pub(crate) use exposed::{Backing, Exposed};
+pub use lasting::Lasting;
 pub(crate) use window::Window;
 
 use crate::memory::Span;
@@ -37,6 +39,7 @@ pub struct RegionOptions {
     pub(crate) key: Option<u64>,
     pub(crate) virtual_addresses: bool,
     pub(crate) counter: Option<Counter>,
+    pub(crate) is_lasting: bool,
 }
 
 impl Default for RegionOptions {
@@ -46,6 +49,7 @@ impl Default for RegionOptions {
             key: None,
             virtual_addresses: false,
             counter: None,
+            is_lasting: false,
         }
     }
 }
@@ -68,6 +72,15 @@ impl RegionOptions {
     pub fn virtual_addresses(self) -> Self {
         Self {
             virtual_addresses: true,
+            ..self
+        }
+    }
+
+    /// Promises [`Domain::register`] that the memory stays on the same pages while the region lasts,
+    /// so that a card may keep it registered. Memory that a region owns always does.
+    pub fn lasting(self) -> Self {
+        Self {
+            is_lasting: true,
             ..self
         }
     }
@@ -190,6 +203,7 @@ impl Region {
 
     /// The word at `offset`, which is atomic with what peers do to it. It must be aligned.
     pub fn word(&self, offset: usize) -> Result<&AtomicU64> {
+        self.exposed.claim_atomics();
         let mut found = None;
         self.each_unit(offset, 8, |_, unit| {
             if let Unit::Word(word, Range { start: 0, end: 8 }) = unit {
@@ -238,6 +252,7 @@ impl Region {
     /// the region bypass it; [`RegionOptions::counter`] prevents that.
     pub fn bind(&self, counter: &Counter) {
         *self.exposed.counter.lock() = Some(counter.clone());
+        self.exposed.start_counting();
     }
 
     /// Ends the access of peers, and returns whether the last one has let go. Until then, make

@@ -3,6 +3,7 @@
 
 mod eager;
 mod framer;
+pub(crate) mod group;
 #[cfg(test)]
 mod tests;
 
@@ -128,6 +129,8 @@ frames! {
     /// Says that its sender starts nothing more on this link, and asks the other side to end it once
     /// that is idle too. Either may then connect again. Revision 1.
     20 => Release { step: u8 }
+    /// Takes an offer back. If no receive has matched it, a `Finish` says so. Revision 1.
+    21 => Withdraw { ticket: U64 }
 }
 
 impl Release {
@@ -198,7 +201,7 @@ impl Put {
 }
 
 /// The failures that one side reports to the other, numbered from 1.
-const STATUSES: [ErrorKind; 7] = {
+const STATUSES: [ErrorKind; 8] = {
     use ErrorKind::*;
     [
         BadKey,
@@ -208,6 +211,7 @@ const STATUSES: [ErrorKind; 7] = {
         Exhausted,
         OutOfMemory,
         Closed,
+        Cancelled,
     ]
 };
 

@@ -68,6 +68,7 @@ fn golden_control_frames() {
     assert_frame(Ask { need: amount }, "09 0400000000000000");
     assert_frame(Refund { amount }, "13 0400000000000000");
     assert_frame(Release { step: 1 }, "14 01");
+    assert_frame(Withdraw { ticket: 5.into() }, "15 0500000000000000");
     let gate = Gate {
         paused: 1,
         round: 2.into(),
@@ -123,7 +124,7 @@ fn golden_numbers() {
     );
     assert_eq!(
         format!("{STATUSES:?}"),
-        "[BadKey, BadRange, Denied, Unsupported, Exhausted, OutOfMemory, Closed]"
+        "[BadKey, BadRange, Denied, Unsupported, Exhausted, OutOfMemory, Closed, Cancelled]"
     );
     assert_eq!(
         format!("{:?}", Datatype::ALL),

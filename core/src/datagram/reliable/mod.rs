@@ -29,15 +29,18 @@ use wire::{Kind, Offer, PingId, TERMS};
 
 use super::{BUFFERS, Carrier, MAX_ROUTES, Manager, Packet};
 use crate::address::{Address, Routes};
-use crate::device::{Device, Limits, Link, Peer, Sink};
+use crate::device::{AHEAD, Device, Limits, Link, Peer, Sink};
 use crate::settings::Settings;
 use crate::slab::Slab;
+use crate::spare::IfCounting;
 use crate::{Descriptor, Error, ErrorKind, Instant, Platform, Result};
 
 /// How much of a long write is copied before it is sent, so that it is still in the cache then.
 const STRIDE: usize = 64 << 10;
 /// The most batches that a tick takes from the carrier before it repeats anything.
 const BATCHES_BEFORE_TIMERS: usize = 64;
+/// The longest send that tries the short way first.
+const SHORT: usize = 64;
 
 /// A [`Device`] over a [`Carrier`].
 pub struct Reliable<C: Carrier> {
@@ -45,6 +48,8 @@ pub struct Reliable<C: Carrier> {
     protocol: Protocol<C::Route>,
     local_id: u64,
     eager: usize,
+    /// A write has stopped short only so that a poll can take acknowledgements first.
+    is_lending: bool,
 }
 
 /// All but the carrier, so that this can be lent to it as an inbox.
@@ -64,6 +69,7 @@ struct Store {
     pool: RingPool,
     segments: Slab<Segment>,
     share: Share,
+    resends: IfCounting<u64>,
 }
 
 /// A ping that is still to be answered.
@@ -104,6 +110,7 @@ impl<C: Carrier> Reliable<C> {
                 segments,
                 // A whole window may have to wait for its first packet.
                 share: Share::new(capacity.queue.min(budget / 4)),
+                resends: IfCounting::default(),
             },
             echoes: Vec::new(),
             longest_packet: capacity.packet,
@@ -115,6 +122,7 @@ impl<C: Carrier> Reliable<C> {
             protocol,
             local_id: 0,
             eager: (budget / 16).min(128 << 10),
+            is_lending: false,
         })
     }
 
@@ -141,9 +149,60 @@ impl<C: Carrier> Reliable<C> {
         attached.inspect_err(|_| manager.disconnect(now, connection))
     }
 
-    /// Appends `parts` and sends them: as much as there is room for, if that is `least` or more.
-    #[inline]
-    fn append(&mut self, link: Link, parts: &[&[u8]], least: usize) -> usize {
+    /// Appends and sends a few bytes, unless anything unusual stands in the way.
+    #[inline(always)]
+    fn send_at_once(&mut self, link: Link, parts: [&[u8]; 2]) -> bool {
+        let protocol = &mut self.protocol;
+        let Some(stream) = protocol.links.open(link) else {
+            return false;
+        };
+        let now = protocol.platform.now();
+        let due = stream.send_at_once(&mut self.carrier, &mut protocol.store, parts, now);
+        due.map(|due| protocol.links.timers.set(link, due))
+            .is_some()
+    }
+
+    /// Takes what it can of `parts`: first what was lent and has arrived, and then copies.
+    fn take(&mut self, link: Link, mut parts: &[&[u8]], may_lend: bool) -> usize {
+        let is_long = |part: &[u8]| may_lend && part.len() > AHEAD;
+        let mut taken = 0;
+        while let [first, others @ ..] = parts
+            && let Some(stream) = self.protocol.links.open(link)
+        {
+            let (arrived, first) = first.split_at(stream.sender.take_arrived(first.len()));
+            (taken, parts) = (taken + arrived.len(), others);
+            if first.is_empty() {
+                continue;
+            }
+            if is_long(first) {
+                let now = self.protocol.platform.now();
+                if stream.lend(&mut self.carrier, &mut self.protocol.store, first, now) {
+                    self.protocol.links.schedule(link, now);
+                    self.is_lending = true;
+                    break;
+                }
+            }
+            let short;
+            (short, parts) = others.split_at(others.iter().take_while(|it| !is_long(it)).count());
+            let (room, is_all) = self.append(link, first, short, 1);
+            taken += room;
+            if !is_all {
+                break;
+            }
+        }
+        taken
+    }
+
+    /// Appends `first` and `others` and sends them: as much as there is room for, if that is `least`
+    /// or more. Returns how much that was, and whether it was all.
+    #[inline(never)]
+    fn append(
+        &mut self,
+        link: Link,
+        first: &[u8],
+        others: &[&[u8]],
+        least: usize,
+    ) -> (usize, bool) {
         let Protocol {
             platform,
             links,
@@ -151,19 +210,20 @@ impl<C: Carrier> Reliable<C> {
             ..
         } = &mut self.protocol;
         let Some(stream) = links.open(link) else {
-            return 0;
+            return (0, false);
         };
-        let wanted = parts.iter().map(|part| part.len()).sum();
+        let parts = core::iter::once(first).chain(others.iter().copied());
+        let wanted = parts.clone().map(|part| part.len()).sum();
         let room = stream.sender.reserve(&mut store.pool, wanted);
         if room < least {
             // The budget grants an idle link this much, so the allocator has refused it.
-            if stream.sender.held() == 0 && wanted > 0 {
+            if stream.sender.is_idle() && wanted > 0 {
                 links.fail(link, ErrorKind::OutOfMemory.into(), 0);
             }
-            return 0;
+            return (0, false);
         }
         let (mut left, mut unsent) = (room, 0);
-        for piece in parts.iter().flat_map(|part| part.chunks(STRIDE)) {
+        for piece in parts.flat_map(|part| part.chunks(STRIDE)) {
             if unsent >= STRIDE && left > 0 {
                 stream.transmit(&mut self.carrier, store, true, platform.now());
                 unsent = 0;
@@ -178,7 +238,7 @@ impl<C: Carrier> Reliable<C> {
         let now = platform.now();
         stream.transmit(&mut self.carrier, store, false, now);
         links.schedule(link, now);
-        room
+        (room, room == wanted)
     }
 
     /// Sends what the manager and the links have to send.
@@ -252,6 +312,10 @@ impl<C: Carrier> Device for Reliable<C> {
         true
     }
 
+    fn resends(&self) -> u64 {
+        self.protocol.store.resends.get().copied().unwrap_or(0)
+    }
+
     fn advertise(&mut self, routes: &mut Routes) {
         self.carrier.advertise(routes);
     }
@@ -287,11 +351,17 @@ impl<C: Carrier> Device for Reliable<C> {
     #[inline]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
         let len = header.len() + payload.len();
-        self.append(link, &[header, payload], len) == len
+        let is_quick = C::IS_MAPPED || C::HAS_EXPRESS;
+        (is_quick && len <= SHORT && self.send_at_once(link, [header, payload]))
+            || self.append(link, header, &[payload], len).0 == len
     }
 
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
-        self.append(link, parts, 1)
+        self.take(link, parts, false)
+    }
+
+    fn write_ahead(&mut self, link: Link, parts: &[&[u8]]) -> usize {
+        self.take(link, parts, true)
     }
 
     fn drained(&mut self, link: Link) -> bool {
@@ -324,7 +394,7 @@ impl<C: Carrier> Device for Reliable<C> {
             links.report_failures(!worked, sink);
             worked = true;
         }
-        worked
+        core::mem::take(&mut self.is_lending) || worked
     }
 
     fn tick(&mut self, _coarse: Instant, sink: &mut dyn Sink) -> bool {
@@ -354,7 +424,7 @@ impl<C: Carrier> Device for Reliable<C> {
 
     fn arm(&mut self) -> Option<Instant> {
         let Protocol { links, manager, .. } = &self.protocol;
-        if links.any_failing() {
+        if links.any_failing() || self.is_lending {
             return None;
         }
         let deadline = links.timers.deadline().min(manager.deadline());

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use super::wire::MAX_WINDOW;
 use crate::device::{MAX_HEADER, MAX_INJECT};
-use crate::memory::{copy_slice, try_push, try_vec};
+use crate::memory::{HAS_ROOM_FOR_CODE, copy_slice, try_push, try_vec};
 
 const SMALLEST: usize = 256;
 /// A link gets this much whatever the others hold, so that stalled peers cannot stop the rest.
@@ -102,6 +102,21 @@ impl Ring {
         if len <= self.capacity() {
             return true;
         }
+        if HAS_ROOM_FOR_CODE && self.capacity() == 0 && len <= SMALLEST {
+            return pool
+                .lend(SMALLEST)
+                .map(|bytes| {
+                    *self = Self {
+                        bytes,
+                        origin: held.start,
+                    }
+                })
+                .is_some();
+        }
+        self.grow(pool, held, len)
+    }
+
+    fn grow(&mut self, pool: &mut RingPool, held: Range<u64>, len: usize) -> bool {
         let Some(bytes) = pool.lend(len.next_power_of_two().max(SMALLEST)) else {
             return false;
         };
@@ -130,6 +145,19 @@ impl Ring {
         if !wrapped.is_empty() {
             copy_slice(wrapped, &mut self.bytes);
         }
+    }
+
+    /// Like [`store`](Self::store), and returns the bytes, unless they would wrap.
+    #[inline(always)]
+    pub fn store_unbroken(&mut self, position: u64, [first, second]: [&[u8]; 2]) -> Option<&[u8]> {
+        let index = self.index(position);
+        let place = self
+            .bytes
+            .get_mut(index..index + first.len() + second.len())?;
+        let (front, back) = place.split_at_mut(first.len());
+        copy_slice(first, front);
+        copy_slice(second, back);
+        Some(place)
     }
 
     /// As many of these bytes, from the first, as lie in one piece.

@@ -1,5 +1,10 @@
 //! The outgoing half of a link: keeps bytes until they are acknowledged, and spreads them over the
 //! paths that work.
+//!
+//! Bytes are mostly copied into the ring and then sent, so `acked <= sent <= written`. Those of a
+//! long write are instead *lent*: sent from the caller's buffer, ahead of `written`, and taken
+//! without a copy once they are acknowledged. Whatever ends the loan (a loss, a full window, the end
+//! of the buffer, a caller that was away) has the rest copied as usual.
 
 use core::ops::Range;
 use core::time::Duration;
@@ -12,6 +17,7 @@ use super::rails::PathSet;
 use super::ring::{GUARANTEED, Ring, RingPool};
 use super::wire::{HEADER, Header, Kind, MAX_WINDOW, MIN_WINDOW, Place, Run, START, Stamp};
 use crate::datagram::{Carrier, MAX_BURST, Packet};
+use crate::device::AHEAD;
 use crate::link::Silence;
 use crate::slab::List;
 use crate::{Instant, Result, error};
@@ -22,10 +28,12 @@ const BURST_BYTES: usize = 65000;
 /// data sent again, and counts for at most `STALL_STEP`, so that chance losses never add up to it.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
 const STALL_STEP: Duration = Duration::from_millis(100);
+/// A caller that took longer to come back for more of a loan has other work, which a copy overlaps.
+const PROMPT_RETURN: Duration = Duration::from_micros(500);
 
 pub struct Sender<R> {
     pub rails: PathSet<R>,
-    /// Holds `acked..written`.
+    /// Holds `acked..written`, and has room for all up to `sent`.
     ring: Ring,
     acked: u64,
     sent: u64,
@@ -36,6 +44,11 @@ pub struct Sender<R> {
     pub lost: List,
     /// Until this is acknowledged, packets may be in flight out of order.
     repaired: u64,
+    /// Until this is acknowledged, a packet sent express could overtake others, which would then
+    /// pass for lost. At first that is the end of the handshake.
+    plain_until: u64,
+    /// When bytes were lent, if that was the caller's last write.
+    lent_at: Option<Instant>,
     /// Whether the ring has turned bytes down since the last acknowledgement.
     is_full: bool,
     /// What was acknowledged at the last echo, and for how long echoes have said no more.
@@ -62,6 +75,8 @@ impl<R: Copy + Eq> Sender<R> {
             window: 0,
             lost: List::default(),
             repaired: START,
+            plain_until: START + 1,
+            lent_at: None,
             is_full: false,
             stall: (START, Silence::new(Instant(0))),
         };
@@ -83,10 +98,57 @@ impl<R: Copy + Eq> Sender<R> {
         self.sent
     }
 
-    /// The number of bytes that are not yet acknowledged.
+    /// The number of bytes that were taken and are not yet acknowledged.
     #[inline]
     pub fn held(&self) -> usize {
-        (self.written - self.acked) as usize
+        self.written.saturating_sub(self.acked) as usize
+    }
+
+    /// Whether every byte is acknowledged, lent ones too.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.acked == self.end()
+    }
+
+    #[inline]
+    fn end(&self) -> u64 {
+        self.written.max(self.sent)
+    }
+
+    /// Takes up to `most` of the lent bytes that are acknowledged, and returns how many.
+    #[inline]
+    pub fn take_arrived(&mut self, most: usize) -> usize {
+        let count = most.min(self.acked.saturating_sub(self.written) as usize);
+        self.written += count as u64;
+        count
+    }
+
+    /// Sends more of `bytes`, which come next in the stream, without taking any. Returns whether it
+    /// did. It never sends their last, so no message arrives before its send could complete.
+    pub fn lend<C: Carrier<Route = R>>(
+        &mut self,
+        outlet: &mut Outlet<'_, C>,
+        store: &mut Store,
+        bytes: &[u8],
+    ) -> bool {
+        let was_away = (self.lent_at.take()).is_some_and(|then| outlet.now - then > PROMPT_RETURN);
+        let start = self.sent;
+        if was_away || self.has_backlog() || bytes.len() <= (start - self.written) as usize + AHEAD
+        {
+            return false;
+        }
+        // A loss may need all of them copied, whatever the other links hold by then.
+        let wanted = (start - self.written) as usize + AHEAD;
+        if self.reserve(&mut store.pool, wanted) < wanted {
+            return false;
+        }
+        let bytes = &bytes[wanted - AHEAD..wanted];
+        while let rest = &bytes[(self.sent - start) as usize..]
+            && (self.transmit_burst(outlet, store, true, rest)).is_some_and(|count| count > 0)
+        {
+        }
+        self.lent_at = (self.sent > start).then_some(outlet.now);
+        self.lent_at.is_some()
     }
 
     /// Whether any byte waits to be sent, for the first time or again.
@@ -130,31 +192,105 @@ impl<R: Copy + Eq> Sender<R> {
     ) -> bool {
         let mut any = false;
         while self.has_backlog()
-            && let Some(count) = self.transmit_burst(outlet, store, more)
+            && let Some(count) = self.transmit_burst(outlet, store, more, &[])
         {
             any |= count > 0;
         }
         any
     }
 
-    /// Returns how many bytes went out, or `None` if no path would take any.
+    /// Appends a few bytes and sends them as one packet on the first path, or returns `None` having
+    /// appended nothing. Returns when that path needs a ping.
+    #[inline(always)]
+    pub fn send_at_once<C: Carrier<Route = R>>(
+        &mut self,
+        outlet: &mut Outlet<'_, C>,
+        store: &mut Store,
+        parts: [&[u8]; 2],
+    ) -> Option<Instant> {
+        let (position, len, now) = (self.written, parts[0].len() + parts[1].len(), outlet.now);
+        // Neither a backlog nor lent bytes.
+        let is_clear = self.sent == position && self.lost.is_empty();
+        let (size, may_overtake) = (self.held() + len, self.may_overtake::<C>());
+        let path = self.rails.paths_mut().first_mut()?;
+        let is_usual = is_clear
+            && len > 0
+            && size <= MIN_WINDOW
+            && path.room(self.window, now) > 0
+            && !path.mtu.has_expired(now)
+            && store.segments.has_room()
+            && self
+                .ring
+                .reserve(&mut store.pool, self.acked..position, size);
+        let body = is_usual.then(|| self.ring.store_unbroken(position, parts))??;
+        let kind = match path.should_ask(len + OVERHEAD, self.window) {
+            true => Kind::UrgentData,
+            false => Kind::Data,
+        };
+        let header = outlet.stamp.header(
+            kind,
+            Place {
+                position,
+                ack: outlet.ack,
+            },
+        );
+        let head = header.as_bytes();
+        let packets = &[Packet { head, body }];
+        let is_express = may_overtake && outlet.carrier.send_express(path.route, packets);
+        if !is_express && outlet.carrier.send(path.route, packets) == 0 {
+            path.pause(now);
+            return None;
+        }
+        path.record(&mut store.segments, (position, len), false, now);
+        self.written += len as u64;
+        self.sent = self.written;
+        let ping_due = path.ping_due();
+        self.note_way::<C>(is_express);
+        Some(ping_due)
+    }
+
+    /// Whether new bytes may be sent express.
+    #[inline(always)]
+    fn may_overtake<C: Carrier>(&self) -> bool {
+        C::HAS_EXPRESS && self.acked >= self.plain_until
+    }
+
+    /// Notes which way the last bytes took.
+    #[inline(always)]
+    fn note_way<C: Carrier>(&mut self, is_express: bool) {
+        if C::HAS_EXPRESS && !is_express {
+            self.plain_until = self.plain_until.max(self.sent);
+        }
+    }
+
+    /// Returns how many bytes went out, or `None` if no path would take any. New bytes come from
+    /// the ring, unless some are `lent`.
     #[inline]
     fn transmit_burst<C: Carrier<Route = R>>(
         &mut self,
         outlet: &mut Outlet<'_, C>,
         store: &mut Store,
         more: bool,
+        lent: &[u8],
     ) -> Option<usize> {
         let resending = self.lost.first();
         let Range { start, end } = match resending {
             Some(index) => store.segments[index].positions(),
-            None => self.sent..self.written.min(self.acked + self.window as u64),
+            None => self.sent..self.acked + self.window as u64,
         };
-        let start = start.max(self.acked);
+        let at_hand = match lent.len() {
+            0 => self.written,
+            len => self.sent + len as u64,
+        };
+        let (start, end) = (start.max(self.acked), end.min(at_hand));
         let waiting = end.checked_sub(start).filter(|len| *len > 0)? as usize;
+        let may_overtake = resending.is_none() && self.may_overtake::<C>();
         let path = self.rails.choose(waiting, self.window, outlet)?;
         let body = path.mtu.get() - HEADER;
-        let mut bytes = self.ring.piece(start..end);
+        let mut bytes = match lent {
+            [] => self.ring.piece(start..end),
+            _ => &lent[..waiting],
+        };
         let will_grow = resending.is_none() && (more || end < self.written) && start > self.acked;
         if will_grow && waiting < body {
             return None;
@@ -170,8 +306,22 @@ impl<R: Copy + Eq> Sender<R> {
             bytes = &bytes[..whole.min(count * body)];
         }
         let is_last = start + bytes.len() as u64 == self.written;
-        let is_urgent = resending.is_some() || self.is_full && is_last;
-        let taken = outlet.send(path, start, bytes, self.window, is_urgent);
+        // What is acknowledged by the end of a loan needs no copy.
+        let ends_loan = !lent.is_empty() && waiting - bytes.len() < body;
+        let is_urgent = resending.is_some() || self.is_full && is_last || ends_loan;
+        let (route, mut is_express) = (path.route, false);
+        let send = |carrier: &mut C, packets: &[Packet<'_>]| {
+            is_express = may_overtake && carrier.send_express(route, packets);
+            match is_express {
+                true => packets.len(),
+                false => carrier.send(route, packets),
+            }
+        };
+        let taken = outlet.cut(path, (start, bytes), self.window, is_urgent, send);
+
+        if resending.is_some() {
+            store.resends.update(|count| *count += taken as u64);
+        }
 
         let mut done = 0;
         for piece in bytes.chunks(body).take(taken) {
@@ -185,6 +335,7 @@ impl<R: Copy + Eq> Sender<R> {
             path.pause(outlet.now);
         }
         self.advance(store, resending, start + done as u64);
+        self.note_way::<C>(is_express);
         Some(done)
     }
 
@@ -207,7 +358,7 @@ impl<R: Copy + Eq> Sender<R> {
     /// The receiver has every byte before `ack`, and the `runs` after it.
     #[inline]
     pub fn acknowledge(&mut self, store: &mut Store, ack: u64, runs: &[Run], now: Instant) {
-        if ack > self.written {
+        if ack > self.end() {
             return;
         }
         let in_order = runs.is_empty() && self.acked >= self.repaired;
@@ -235,7 +386,7 @@ impl<R: Copy + Eq> Sender<R> {
             path.settle(segments, have_arrived, in_order, now);
             path.find_losses(segments, &mut self.lost, now);
         }
-        if self.acked == self.written {
+        if self.is_idle() {
             self.ring.release(&mut store.pool);
         }
     }
@@ -245,7 +396,7 @@ impl<R: Copy + Eq> Sender<R> {
     where
         R: core::fmt::Display,
     {
-        if self.stall.0 != self.acked || self.held() == 0 {
+        if self.stall.0 != self.acked || self.is_idle() {
             self.stall = (self.acked, Silence::new(now));
         }
         if self.stall.1.count(now, STALL_STEP) < STALL_LIMIT {
@@ -262,20 +413,20 @@ impl<R: Copy + Eq> Sender<R> {
 
     /// Gives up whatever is not acknowledged.
     pub fn release(&mut self, store: &mut Store) {
-        self.acknowledge(store, self.written, &[], Instant(0));
+        self.acknowledge(store, self.end(), &[], Instant(0));
     }
 }
 
 impl<C: Carrier> Outlet<'_, C> {
-    /// Cuts `bytes` into packets, and returns how many of those the carrier took.
+    /// Cuts `bytes` into packets, and returns how many of those `send` got the carrier to take.
     #[inline]
-    fn send(
+    fn cut(
         &mut self,
         path: &mut Path<C::Route>,
-        start: u64,
-        bytes: &[u8],
+        (start, bytes): (u64, &[u8]),
         window: usize,
         is_urgent: bool,
+        send: impl FnOnce(&mut C, &[Packet<'_>]) -> usize,
     ) -> usize {
         let body = path.mtu.get() - HEADER;
         let count = bytes.len().div_ceil(body);
@@ -291,7 +442,7 @@ impl<C: Carrier> Outlet<'_, C> {
         if count == 1 {
             let header = header(0);
             let (head, body) = (header.as_bytes(), bytes);
-            return self.carrier.send(path.route, &[Packet { head, body }]);
+            return send(self.carrier, &[Packet { head, body }]);
         }
         // `collect` would copy the whole array.
         let mut headers = heapless::Vec::<Header, MAX_BURST>::new();
@@ -306,6 +457,6 @@ impl<C: Carrier> Outlet<'_, C> {
                     Packet { head, body }
                 }),
         );
-        self.carrier.send(path.route, &packets)
+        send(self.carrier, &packets)
     }
 }

@@ -128,16 +128,72 @@ impl<R: Copy + Eq> Stream<R> {
     where
         C: Carrier<Route = R>,
     {
+        self.with_outlet(carrier, now, |sender, outlet| {
+            sender.transmit(outlet, store, more)
+        });
+    }
+
+    /// See [`Sender::lend`].
+    pub fn lend<C>(
+        &mut self,
+        carrier: &mut C,
+        store: &mut Store,
+        bytes: &[u8],
+        now: Instant,
+    ) -> bool
+    where
+        C: Carrier<Route = R>,
+    {
+        self.with_outlet(carrier, now, |sender, outlet| {
+            sender.lend(outlet, store, bytes)
+        })
+    }
+
+    /// `send` returns whether it sent data, which then carried our acknowledgement.
+    #[inline]
+    fn with_outlet<C>(
+        &mut self,
+        carrier: &mut C,
+        now: Instant,
+        send: impl FnOnce(&mut Sender<R>, &mut Outlet<'_, C>) -> bool,
+    ) -> bool {
         let mut outlet = Outlet {
             carrier,
             stamp: &self.outgoing,
             ack: self.receiver.next(),
             now,
         };
+        let has_sent = send(&mut self.sender, &mut outlet);
         // An acknowledgement that is due at once has a window or a gap to report too.
-        if self.sender.transmit(&mut outlet, store, more) && self.ack_due > now {
+        if has_sent && self.ack_due > now {
             self.ack_due = Instant::NEVER;
         }
+        has_sent
+    }
+
+    /// As [`Sender::send_at_once`]. Returns when the link is next [`due`](Self::due).
+    #[inline(always)]
+    pub fn send_at_once<C: Carrier<Route = R>>(
+        &mut self,
+        carrier: &mut C,
+        store: &mut Store,
+        parts: [&[u8]; 2],
+        now: Instant,
+    ) -> Option<Instant> {
+        let mut outlet = Outlet {
+            carrier,
+            stamp: &self.outgoing,
+            ack: self.receiver.next(),
+            now,
+        };
+        let ping_due = self.sender.send_at_once(&mut outlet, store, parts)?;
+        if self.ack_due > now {
+            self.ack_due = Instant::NEVER;
+        }
+        Some(match self.sender.rails.paths() {
+            [_] => ping_due.min(self.ack_due),
+            _ => self.due(now),
+        })
     }
 
     /// Does whatever is due.
@@ -149,7 +205,7 @@ impl<R: Copy + Eq> Stream<R> {
         if self.ack_due <= now {
             self.flush_ack(carrier, store);
         }
-        if self.sender.held() > 0 {
+        if !self.sender.is_idle() {
             self.ping_overdue(carrier, store, now);
             self.transmit(carrier, store, false, now);
         }
@@ -158,7 +214,7 @@ impl<R: Copy + Eq> Stream<R> {
     /// When `serve` next has work, unless a packet comes first.
     #[inline]
     pub fn due(&self, now: Instant) -> Instant {
-        if self.sender.held() == 0 {
+        if self.sender.is_idle() {
             return self.ack_due;
         }
         let rails = &self.sender.rails;
@@ -216,7 +272,11 @@ impl<R: Copy + Eq> Stream<R> {
         for run in self.receiver.runs() {
             _ = bytes.extend_from_slice(Run::new(place.ack, run).as_bytes());
         }
-        carrier.send(route, &[Packet::whole(&bytes)]);
+        // A ping must follow the data that it asks about, and with its echo tests the plain way.
+        let packets = &[Packet::whole(&bytes)];
+        if !(kind == Kind::Ack && carrier.send_express(route, packets)) {
+            carrier.send(route, packets);
+        }
     }
 
     pub fn release(&mut self, store: &mut Store) {

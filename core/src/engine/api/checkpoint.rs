@@ -7,7 +7,7 @@ use super::engine::Engine;
 use crate::device::{Device, Devices};
 use crate::engine::link::Purpose;
 use crate::engine::poller::Poller;
-use crate::engine::state::routes_of;
+use crate::engine::state::prepare;
 use crate::memory::try_arc;
 use crate::{Address, Instant, Platform, Result, error};
 
@@ -109,7 +109,9 @@ impl<F: Device> Engine<F> {
         let (local, devices) = (&mut self.state.local, &mut self.devices);
         (local.platform, *devices) = reopen()?;
         let (old, host) = (local.address, local.platform.host());
-        local.address = Address::new(old.id(), host, *old.secret(), routes_of(devices));
+        let (routes, cards) = prepare(devices, self.state.tables.target.domain());
+        local.address = Address::new(old.id(), host, *old.secret(), routes);
+        local.cards = cards;
         local.has_restarted = true;
         // The new clock need not agree with the old.
         local.next_trim = Default::default();
@@ -122,6 +124,11 @@ impl<F: Device> Engine<F> {
     }
 
     fn drop_devices(&mut self) -> Result<()> {
+        if let Some(observer) = self.state.observer() {
+            observer.suspend();
+        }
+        // The new clock need not agree with the old.
+        self.state.watch.update(|it| it.next_look = Instant(0));
         let platform = &mut self.state.local.platform;
         platform.watch(&[])?;
         self.devices = Devices::default();

@@ -9,6 +9,7 @@ use crate::engine::connection::Connection;
 use crate::engine::outgoing::Stage;
 use crate::engine::poller::Idle;
 use crate::engine::post::OpId;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::{ErrorKind, Instant, Result, error};
 
 /// Devices do not wake us when a link has drained, so a close looks at this share of the time that
@@ -92,6 +93,12 @@ impl<F: Device> Engine<F> {
         }
     }
 
+    /// Whether a close has begun.
+    #[doc(hidden)]
+    pub fn is_closing(&self) -> bool {
+        self.state.local.is_closing()
+    }
+
     /// Whether no operation is pending, and every link could end without losing a byte that matters.
     pub fn is_settled(&mut self) -> bool {
         let is_serving = |connection: &Connection| connection.rx.has_transfers();
@@ -136,6 +143,9 @@ impl<F: Device> Engine<F> {
         for peer in self.state.peers.all() {
             self.state
                 .disconnect(peer, ErrorKind::Closed.into(), false, &mut self.devices);
+        }
+        if HAS_ROOM_FOR_CODE {
+            self.state.dismiss_observer(&mut self.devices);
         }
     }
 

@@ -77,6 +77,12 @@ impl<F: Device> Engine<F> {
         self.state.tables.is_pending(op)
     }
 
+    /// Whether any operation has yet to end.
+    #[doc(hidden)]
+    pub fn has_pending(&self) -> bool {
+        self.state.tables.has_pending()
+    }
+
     /// Sends the completion of a pending operation elsewhere. Returns false if it has ended, or if
     /// there is no memory for that.
     #[doc(hidden)]
@@ -175,15 +181,20 @@ impl<F: Device> Engine<F> {
         let of_peer = completion
             .peer
             .and_then(|peer| self.state.peers.error(peer));
-        Some(match kind {
+        let error = match kind {
             ErrorKind::Truncated => Error::truncated(completion.len, completion.stored),
-            _ if of_peer.as_ref().is_some_and(|error| error.kind() == kind) => of_peer?,
+            _ if of_peer.as_ref().is_some_and(|error| error.kind() == kind) => {
+                let sought = completion.kind == OpKind::Receive;
+                self.state.explained(completion.peer?, of_peer?, sought)
+            }
             ErrorKind::Exhausted if completion.kind == OpKind::MultiReceive => {
                 error!(Exhausted, "unread messages have reached {setting}")
             }
             ErrorKind::Exhausted => error!(Exhausted, "the target has reached its {setting}"),
             _ => kind.into(),
-        })
+        };
+        let has_tag = matches!(completion.kind, OpKind::Send | OpKind::Receive);
+        Some(error.about(completion.peer, has_tag.then_some(completion.tag)))
     }
 }
 

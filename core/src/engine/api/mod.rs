@@ -8,6 +8,7 @@ mod active_message;
 mod checkpoint;
 mod close;
 mod completions;
+mod diagnosis;
 mod engine;
 #[allow(unsafe_code)]
 mod one_sided;
@@ -17,6 +18,8 @@ mod probe;
 #[allow(unsafe_code)]
 mod receive;
 mod regions;
+#[allow(unsafe_code)]
+mod returns;
 #[allow(unsafe_code)]
 mod send;
 mod wait;

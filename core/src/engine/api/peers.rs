@@ -2,7 +2,9 @@
 
 use super::engine::Engine;
 use crate::device::Device;
-use crate::{Address, Error, ErrorKind, Instant, Peer, Result};
+use crate::engine::events::PeerEvent;
+use crate::matching::Pattern;
+use crate::{Address, Error, ErrorKind, Filter, Instant, Peer, Result};
 
 impl<F: Device> Engine<F> {
     /// Learns of a peer, or of a known one's new routes. The connection is made on first use.
@@ -36,6 +38,45 @@ impl<F: Device> Engine<F> {
         self.serve_fresh_work();
     }
 
+    /// Whether `peer` names the endpoint with this id, and has not been removed.
+    pub(crate) fn keeps_peer(&self, peer: Peer, id: u64) -> bool {
+        (self.state.peers.kept_address(peer)).is_some_and(|it| it.id() == id)
+    }
+
+    /// Drops the messages from a peer that no receive has matched or claimed. A send that is still
+    /// waiting for one fails as closed.
+    pub fn discard_from(&mut self, peer: Peer) {
+        let (state, all) = (&mut self.state, Pattern::new(Filter::ALL, peer));
+        while let Some(entry) = state.tables.arrivals.find(&all)
+            && let Some(arrival) = state.tables.arrivals.remove(entry)
+        {
+            state.discard(arrival);
+        }
+        self.serve_fresh_work();
+    }
+
+    /// Takes the oldest event. The first call turns events on, with one for the present state of
+    /// each peer that has had a link.
+    pub fn next_event(&mut self) -> Option<PeerEvent> {
+        self.has_event();
+        self.state.tables.events.pop()
+    }
+
+    /// Whether there is a [`next_event`](Self::next_event). This turns events on too.
+    pub fn has_event(&mut self) -> bool {
+        let (peers, events) = (&self.state.peers, &mut self.state.tables.events);
+        if events.turn_on() {
+            for peer in peers.all() {
+                if peers.get(peer).is_some_and(|it| it.link.opened() > 0) {
+                    events.push(|| PeerEvent::Connected(peer));
+                } else if let Some(cause) = peers.error(peer).filter(|_| !peers.is_gone(peer)) {
+                    events.push(|| PeerEvent::of_end(peer, cause));
+                }
+            }
+        }
+        events.iter().len() > 0
+    }
+
     /// The peer with this [id](Address::id), if it was added or has connected.
     pub fn find_peer(&self, id: u64) -> Option<Peer> {
         let peers = &self.state.peers;
@@ -67,7 +108,7 @@ impl<F: Device> Engine<F> {
     pub fn is_connected(&self, peer: Peer) -> Result<bool> {
         self.state.peers.address(peer)?;
         let is_open = self.device_of(peer).is_some();
-        self.state.peers.error(peer).map_or(Ok(is_open), Err)
+        self.state.error_of(peer).map_or(Ok(is_open), Err)
     }
 
     /// The name of the device that carries an open link.

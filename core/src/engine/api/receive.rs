@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use crate::device::Device;
+use crate::diagnosis::Event;
 use crate::engine::buffers::{Buffers, Lent, LentSpan};
 use crate::engine::credit::cost;
 use crate::engine::entry::Entry;
@@ -73,15 +74,13 @@ impl<F: Device> Engine<F> {
         if state.local.is_careful() || post.flags.contains(Flags::HELD) || !HAS_ROOM_FOR_CODE {
             return None;
         }
-        let directed = match state.peers.get_mut(source) {
-            Some(from) => Some(from.rx.posted()),
-            None if source == Peer::ANY => None,
-            None => return None,
-        };
-        let tables = &mut state.tables;
-        tables
-            .receives
-            .try_post(directed, wish, buffer, post, &mut tables.completions)
+        // With a call in each arm, neither tests again which it is.
+        let (receives, completions) = (&mut state.tables.receives, &mut state.tables.completions);
+        match state.peers.get_mut(source).map(|from| from.rx.posted()) {
+            Some(directed) => receives.try_post(Some(directed), wish, buffer, post, completions),
+            None if source == Peer::ANY => receives.try_post(None, wish, buffer, post, completions),
+            None => None,
+        }
     }
 
     #[inline(never)]
@@ -114,7 +113,8 @@ impl<F: Device> Engine<F> {
     /// Ends a receive with the waiting message `entry` and no record, if that is whole here and fits.
     #[inline(always)]
     fn try_complete(&mut self, entry: u32, buffer: LentSpan, post: Post) -> Option<OpId> {
-        let is_plain = post.counter.is_none() && !post.flags.intersects(Flags::HELD | Flags::QUIET);
+        let unusual = Flags::HELD | Flags::QUIET | Flags::RETURNABLE;
+        let is_plain = post.counter.is_none() && !post.flags.intersects(unusual);
         let tables = &mut self.state.tables;
         if !is_plain
             || self.state.local.is_careful()
@@ -135,11 +135,11 @@ impl<F: Device> Engine<F> {
     /// Copies the waiting message `entry` out and drops it, if it is whole here and fits.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take_waiting(&mut self, entry: u32, buffer: LentSpan) -> Option<Status> {
+        self.state.local.may_skip_records().then_some(())?;
         let arrivals = &mut self.state.tables.arrivals;
         let arrival = arrivals.get(entry);
         let payload = arrival
             .payload()
-            .ok()
             .filter(|it| it.len() <= buffer.span().len)?;
         let (status, epoch, cost) = (arrival.status(), arrival.epoch, cost(payload.len()));
         buffer.store(payload);
@@ -231,7 +231,7 @@ impl<F: Device> Engine<F> {
                 .tables
                 .receives
                 .wants_nothing(from.rx.posted(), filter.key)
-            || state.local.is_closing()
+            || !state.local.may_skip_records()
         {
             return None;
         }
@@ -251,7 +251,7 @@ impl<F: Device> Engine<F> {
             },
         );
         let status = status?;
-        if from.rx.window().free(cost(status.len as usize)) {
+        if from.rx.note_matched(status.len as usize) {
             state.repay(source);
         }
         Some(status)
@@ -276,7 +276,20 @@ impl<F: Device> Engine<F> {
             source.unwrap_or(Peer::ANY),
         );
         self.post_receive(source, filter, post, |post| {
-            Receive::plain(source, filter.key, buffer, post).multi(min_free)
+            Receive::plain(source, filter.key, buffer, post).multi(min_free.max(1))
+        })
+    }
+
+    /// Drops every message that `filter` takes, until this is cancelled. Their senders see them as
+    /// received.
+    pub(crate) fn discard_all(&mut self, filter: Filter) -> Result<OpId> {
+        let unheard = Post {
+            queue: Queue::NONE,
+            flags: Flags::QUIET,
+            ..Post::default()
+        };
+        self.post_receive(Peer::ANY, filter, unheard, |post| {
+            Receive::plain(Peer::ANY, filter.key, LentSpan::NOWHERE, post).multi(0)
         })
     }
 
@@ -303,6 +316,8 @@ impl<F: Device> Engine<F> {
         let records = state.tables.receives.records_mut();
         let index = records.insert(receive, &mut state.tables.completions)?;
         let id = records.id(index);
+        (state.tables.completions)
+            .trace(|| Event::Began(id, records[index].wish(), filter.key.class()));
         if !is_held {
             state.start_receive(index, filter);
             self.serve_fresh_work();

@@ -2,9 +2,11 @@
 
 use super::engine::Engine;
 use crate::device::{Device, DeviceList, MAX_INJECT};
+use crate::diagnosis::Event;
 use crate::engine::buffers::{Buffers, Lent};
 use crate::engine::completions::leaves_entry;
-use crate::engine::credit::Verdict;
+use crate::engine::connection::Connection;
+use crate::engine::credit::{RECORD, Verdict};
 use crate::engine::entry::{Entry, NAMELESS};
 use crate::engine::outgoing::{Outgoing, Work};
 use crate::engine::post::{Flags, Inject, OpId, OpKind, Post, Status};
@@ -52,6 +54,13 @@ impl<F: Device> Engine<F> {
             return Ok(None);
         }
         self.send_slowly(peer, envelope, bytes, post)
+    }
+
+    /// Whether `peer` is sure to have room for `count` more eager messages, of `bytes` in all.
+    #[doc(hidden)]
+    pub fn has_credit_for(&self, peer: Peer, count: u32, bytes: usize) -> bool {
+        let most = u64::from(count) * RECORD + 2 * bytes as u64;
+        (self.state.peers.get(peer)).is_some_and(|to| to.tx.has_credit_for(most))
     }
 
     /// Sends what [`Flags::MORE`] has held back.
@@ -112,6 +121,27 @@ impl<F: Device> Engine<F> {
         is_sent
     }
 
+    /// Sends within this call on any open link, with no completion, or returns false.
+    #[inline(always)]
+    pub(crate) fn send_inline(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        payload: &[u8],
+        flags: Flags,
+    ) -> bool {
+        let is_traced = self.state.local.is_traced();
+        let is_usual = |to: &&mut Connection| {
+            !is_traced && to.tx.has_credit_come() && to.tx.is_clear_for(payload.len(), Some(flags))
+        };
+        let Some(to) = self.state.peers.get_mut(peer).filter(is_usual) else {
+            return false;
+        };
+        let place = to.tx.route().path.device;
+        self.state.poller.set_polled(place, true);
+        to.tx.send_inline(self.devices.at(place), envelope, payload)
+    }
+
     /// Sends within this call, if it can. `flags` are those of a send; an inject has none, and no
     /// limit but the device's.
     fn send_now(
@@ -122,6 +152,10 @@ impl<F: Device> Engine<F> {
         flags: Option<Flags>,
     ) -> bool {
         let state = &mut self.state;
+        state
+            .tables
+            .completions
+            .trace(|| Event::Trying(envelope.key.class()));
         match state.peers.get_mut(peer).map(|to| &mut to.tx) {
             Some(tx) if tx.has_credit_come() => {
                 let place = tx.route().path.device;
@@ -153,6 +187,11 @@ impl<F: Device> Engine<F> {
             ));
         }
         if self.send_now(peer, envelope, payload, None) {
+            self.state.tables.completions.trace(|| {
+                let status = Status::new(peer, envelope, len as u64);
+                let entry = Entry::new(OpKind::Send, Post::default(), status, Span::EMPTY);
+                Event::Ended(None, entry.completion())
+            });
             return Ok(Inject::Sent);
         }
         self.state.need_link(peer)?;
@@ -226,6 +265,11 @@ impl<F: Device> Engine<F> {
         }
         let index = index?;
         let id = tables.backlog.records().id(index);
+        let records = tables.backlog.records();
+        (tables.completions).trace(|| {
+            let op = &records[index];
+            Event::Began(id, op.entry(None).completion(), op.key().class())
+        });
         if flags.contains(Flags::HELD) {
             return Ok(Some(id));
         }

@@ -46,6 +46,11 @@ impl<F: Device> Engine<F> {
         }
     }
 
+    /// Whether other threads wait for this CPU.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.state.poller.is_crowded()
+    }
+
     /// One pause of a wait whose last progress `worked` or did not. False past the deadline.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn rest(&mut self, idle: &mut Idle, worked: bool, deadline: Instant) -> bool {

@@ -233,6 +233,16 @@ impl LinkState {
         dial.next_turn = None;
     }
 
+    /// What the devices have said that failed in this dial.
+    pub fn dead_ends(&self) -> Option<&Error> {
+        self.dial()?.dead_ends.as_ref()
+    }
+
+    /// Whether any of these devices has yet to have its turn.
+    pub fn has_untried(&self, devices: u32) -> bool {
+        self.dial().is_some_and(|dial| dial.untried & devices != 0)
+    }
+
     pub fn take_dead_ends(&mut self) -> Option<Error> {
         self.dial_mut()?.dead_ends.take()
     }

@@ -1,22 +1,22 @@
-//! The receiving half of a connection: frames, and where their payloads go.
+//! The receiving half of a connection: its stream, and where payloads go.
+
+mod frames;
 
 use alloc::vec::Vec;
 
-use super::arrivals::{Arrival, Body, Offered};
+use super::arrivals::{Body, Offered};
 use super::buffers::fill_spare;
-use super::credit::{ReceiveWindow, cost};
-use super::outgoing::Stage;
+use super::credit::{RECORD, ReceiveWindow, cost};
 use super::post::Status;
 use super::tables::Tables;
-use super::target::{Access, PROMPT_GET};
 use super::transfers::{Goal, Transfers};
 use super::transmit::Tx;
-use crate::config::MAX_OPERATIONS;
 use crate::device::Exposure;
 use crate::matching::Posted;
 use crate::memory::Span;
-use crate::wire::{self, Credit, Data, Frame, Framer, Offer, Step, first_message};
-use crate::{Envelope, Error, ErrorKind, Peer, Result, error};
+use crate::spare::IfCounting;
+use crate::wire::{self, Credit, Framer, Step, first_message};
+use crate::{Envelope, Error, ErrorKind, Peer, Result, Tally, error};
 
 /// Where the payload of the current frame goes.
 enum Destination {
@@ -55,6 +55,13 @@ pub(super) struct Rules {
     pub max_operations: Option<usize>,
 }
 
+/// The counts of eager messages, which are kept here to be near the window.
+#[derive(Default)]
+pub(super) struct Arrived {
+    pub eager: Tally,
+    pub unexpected: u64,
+}
+
 /// The fields of the fast path come first, to share a cache line.
 #[repr(C)]
 pub(super) struct Rx {
@@ -67,6 +74,7 @@ pub(super) struct Rx {
     /// The receives that name this peer.
     posted: Posted,
     window: ReceiveWindow,
+    arrived: IfCounting<Arrived>,
     /// Tells this connection from earlier ones to the same peer.
     epoch: u32,
     /// Tells this link from the connection's earlier ones.
@@ -92,6 +100,7 @@ impl Rx {
             peer,
             posted,
             window: ReceiveWindow::CLOSED,
+            arrived: IfCounting::default(),
             epoch,
             link_number: 0,
             offers: 0,
@@ -119,6 +128,29 @@ impl Rx {
     #[inline(always)]
     pub fn window(&mut self) -> &mut ReceiveWindow {
         &mut self.window
+    }
+
+    pub fn peek_posted(&self) -> &Posted {
+        &self.posted
+    }
+
+    pub fn arrived(&self) -> Option<&Arrived> {
+        self.arrived.get()
+    }
+
+    /// Notes an eager message that went straight to its receive, and returns whether it is time to
+    /// repay.
+    #[inline(always)]
+    pub fn note_matched(&mut self, len: usize) -> bool {
+        self.arrived.update(|it| it.eager.note(len as u64));
+        self.window.free(cost(len))
+    }
+
+    /// The same for `count` short ones.
+    #[inline(always)]
+    pub fn note_run(&mut self, count: u64, bytes: u64) -> bool {
+        self.arrived.update(|it| it.eager += Tally { count, bytes });
+        self.window.free(count * RECORD)
     }
 
     pub fn transfers(&mut self) -> &mut Transfers {
@@ -157,11 +189,8 @@ impl Rx {
         tables: &mut Tables,
     ) -> Result<bool> {
         let (posted, from) = (&mut self.posted, (self.peer, envelope));
-        if tables
-            .receives
-            .deliver_any(posted, from, payload, &mut tables.completions)
-        {
-            return Ok(self.window.free(cost(payload.len())));
+        if tables.deliver(posted, from, payload) {
+            return Ok(self.note_matched(payload.len()));
         }
         self.keep(envelope, payload, tables).map(|()| false)
     }
@@ -179,6 +208,10 @@ impl Rx {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn hold(&mut self, len: usize) -> Result<()> {
         if self.window.hold(cost(len)) {
+            self.arrived.update(|it| {
+                it.eager.note(len as u64);
+                it.unexpected += 1;
+            });
             Ok(())
         } else {
             Err(violation("a message without credit"))
@@ -296,257 +329,6 @@ impl Rx {
         Ok(true)
     }
 
-    fn on_frame(
-        &mut self,
-        frame: Frame,
-        rules: Rules,
-        tx: &mut Tx,
-        tables: &mut Tables,
-    ) -> Result<Option<Control>> {
-        let (peer, unasked) = (self.peer, |what| move || violation(what));
-        match frame {
-            Frame::Tiny(_) | Frame::TinyData(_) | Frame::TinyWide(_) | Frame::Eager(_) => {
-                if let Some((envelope, len)) = frame.message() {
-                    self.on_eager(envelope, len, tx, tables)?;
-                }
-            }
-            Frame::Offer(offer) => self.on_offer(offer, rules, tx, tables)?,
-            Frame::Pull(pull) => {
-                let pulled = tx.on_pull(peer, pull, &mut tables.backlog);
-                pulled.ok_or_else(unasked("a pull of what was not offered"))?;
-            }
-            Frame::Data(data) => self
-                .on_data(data, tables)
-                .ok_or_else(unasked("data that was not asked for"))?,
-            Frame::Finish(finish) => {
-                let finished =
-                    tx.on_finish(peer, finish, &mut tables.backlog, &mut tables.completions);
-                finished.ok_or_else(unasked("an answer to no operation"))?;
-            }
-            Frame::Echo(echo) => tx.answer(echo.ticket.get(), None),
-            Frame::Ask(ask) => self.on_ask(ask.need.get(), tx, tables),
-            Frame::Refund(refund) => tables
-                .arrivals
-                .budget()
-                .refund(&mut self.window, refund.amount.get()),
-            Frame::Put(put) => {
-                let access = self
-                    .admit(rules)
-                    .and_then(|()| tables.target.begin_put(&put, &mut tables.completions));
-                self.expect_access(access, &put.access, put.access.len.get(), tables);
-            }
-            Frame::PutOffer(wire::PutOffer { put, exposure }) => {
-                let access = self
-                    .admit(rules)
-                    .and_then(|()| tables.target.begin_put(&put, &mut tables.completions));
-                self.serve_access(access, &put.access, exposure, tx, tables);
-            }
-            Frame::Get(get) => {
-                let access = self
-                    .admit(rules)
-                    .and_then(|()| tables.target.begin_get(&get.access));
-                self.serve_access(access, &get.access, get.exposure, tx, tables);
-            }
-            Frame::Atomic(atomic) => {
-                let access = self
-                    .admit(rules)
-                    .and_then(|()| tables.target.begin_atomic(&atomic));
-                self.expect_access(access, &atomic.access, atomic.payload.get().into(), tables);
-            }
-            Frame::Credit(credit) => return Ok(Some(Control::Credit(credit))),
-            Frame::Gate(gate) => return Ok(Some(Control::Gate(gate))),
-            Frame::Release(release) => return Ok(Some(Control::Release(release))),
-            Frame::Goodbye(goodbye) => return Err(goodbye.error()),
-            Frame::Pad(wire::Pad { zeros: _zeros }) => {}
-        }
-        Ok(None)
-    }
-
-    /// The start of an eager message whose payload is not all at hand.
-    fn on_eager(
-        &mut self,
-        envelope: Envelope,
-        len: usize,
-        tx: &mut Tx,
-        tables: &mut Tables,
-    ) -> Result<()> {
-        self.transfers.reserve()?;
-        let status = Status::new(self.peer, envelope, len as u64);
-        let matched = tables.receives.take_match(
-            &mut self.posted,
-            envelope.key,
-            status.len,
-            &mut tables.completions,
-        );
-        self.destination = if let Some(index) = matched {
-            if self.window.free(cost(len)) {
-                self.repay(tx, tables);
-            }
-            let index = self
-                .transfers
-                .expect(Goal::Receive { index, status }, 0, tables);
-            Destination::Transfer {
-                index,
-                is_whole: true,
-            }
-        } else {
-            self.hold(len)?;
-            let bytes = tables.arrivals.pool().take(len);
-            let bytes = bytes.inspect_err(|_| _ = self.window.release(cost(len)))?;
-            Destination::Stash {
-                envelope,
-                len,
-                bytes,
-            }
-        };
-        self.framer.expect(status.len);
-        Ok(())
-    }
-
-    fn on_offer(
-        &mut self,
-        offer: Offer,
-        rules: Rules,
-        tx: &mut Tx,
-        tables: &mut Tables,
-    ) -> Result<()> {
-        let (envelope, ticket) = (Envelope::from(offer.label), offer.ticket.get());
-        let status = Status::new(self.peer, envelope, offer.len.get());
-        self.transfers.reserve()?;
-        let matched = tables.receives.take_match(
-            &mut self.posted,
-            envelope.key,
-            status.len,
-            &mut tables.completions,
-        );
-        if let Some(index) = matched {
-            let exposure = self.exposed(offer.exposure);
-            self.transfers.fetch(
-                Goal::Receive { index, status },
-                ticket,
-                exposure,
-                tx,
-                tables,
-            );
-        } else if rules.is_closing {
-            tx.answer(ticket, Some(ErrorKind::Closed));
-        } else if rules.max_operations.is_some_and(|most| self.offers >= most) {
-            let setting = MAX_OPERATIONS.name;
-            return Err(error!(
-                Exhausted,
-                "more of the peer's messages are unmatched than {setting} allows"
-            ));
-        } else {
-            let (exposure, link_number) = (offer.exposure, self.link_number);
-            let body = Body::Offered(Offered {
-                ticket,
-                exposure,
-                link_number,
-            });
-            tables
-                .arrivals
-                .keep(self.arrival(envelope, status.len, body))?;
-            self.offers += 1;
-        }
-        Ok(())
-    }
-
-    fn arrival(&self, envelope: Envelope, len: u64, body: Body) -> Arrival {
-        Arrival {
-            envelope,
-            len,
-            source: self.peer,
-            epoch: self.epoch,
-            body,
-        }
-    }
-
-    fn on_data(&mut self, data: Data, tables: &Tables) -> Option<()> {
-        let (ticket, len) = (data.ticket.get(), data.len.get() as usize);
-        self.destination = if let Some(index) = self.transfers.find_arriving(ticket, len) {
-            Destination::Transfer {
-                index,
-                is_whole: false,
-            }
-        } else {
-            let index = tables.backlog.records().find_pending(ticket)?;
-            let op = &tables.backlog.records()[index];
-            let fits = matches!(op.stage, Stage::Awaiting { received } if len <= op.results()?.len() - received);
-            (fits && op.peer == self.peer).then_some(Destination::Results(index))?
-        };
-        self.framer.expect(len as u64);
-        Some(())
-    }
-
-    fn on_ask(&mut self, need: u64, tx: &mut Tx, tables: &mut Tables) {
-        let amount = tables
-            .arrivals
-            .budget()
-            .extend(&mut self.window, need)
-            .into();
-        let answer = if self.window.unspent() >= need {
-            Credit::ENOUGH
-        } else {
-            Credit::NO_MORE
-        };
-        tx.frame(Credit { amount, answer });
-    }
-
-    /// Makes room for one more access of the peer's.
-    fn admit(&mut self, rules: Rules) -> Result<(), ErrorKind> {
-        if rules
-            .max_operations
-            .is_some_and(|most| self.transfers.len() >= most)
-        {
-            return Err(ErrorKind::Exhausted);
-        }
-        self.transfers.reserve().map_err(|error| error.kind())
-    }
-
-    /// For an access whose `payload` bytes follow its frame.
-    fn expect_access(
-        &mut self,
-        access: Result<Access, ErrorKind>,
-        frame: &wire::Access,
-        payload: u64,
-        tables: &mut Tables,
-    ) {
-        let ticket = frame.ticket.get();
-        self.destination = match access {
-            Ok(access) => {
-                let index = self.transfers.expect(Goal::Access(access), ticket, tables);
-                Destination::Transfer {
-                    index,
-                    is_whole: true,
-                }
-            }
-            Err(why) => Destination::Refused { ticket, why },
-        };
-        self.framer.expect(payload);
-    }
-
-    /// For an access that brings no payload.
-    fn serve_access(
-        &mut self,
-        access: Result<Access, ErrorKind>,
-        frame: &wire::Access,
-        exposure: Exposure,
-        tx: &mut Tx,
-        tables: &mut Tables,
-    ) {
-        // The initiator counts on a prompt answer only if it exposed nothing.
-        let is_prompt =
-            |it: &Access| it.is_get() && it.len() <= PROMPT_GET && exposure == Exposure::default();
-        let (ticket, usable) = (frame.ticket.get(), self.exposed(exposure));
-        match access {
-            Ok(get) if is_prompt(&get) => self.transfers.answer_get(get, ticket, tx, tables),
-            Ok(access) => self
-                .transfers
-                .fetch(Goal::Access(access), ticket, usable, tx, tables),
-            Err(why) => tx.answer(ticket, Some(why)),
-        }
-    }
-
     fn on_payload(&mut self, piece: &[u8], tables: &mut Tables) {
         match &mut self.destination {
             Destination::Nowhere | Destination::Refused { .. } => {}
@@ -575,10 +357,7 @@ impl Rx {
                 bytes,
             } => {
                 let (posted, from) = (&mut self.posted, (self.peer, envelope));
-                if !tables
-                    .receives
-                    .deliver_any(posted, from, &bytes, &mut tables.completions)
-                {
+                if !tables.deliver(posted, from, &bytes) {
                     let kept =
                         tables
                             .arrivals

@@ -8,7 +8,7 @@ use crate::Filter;
 use crate::engine::buffers::LentSpan;
 use crate::engine::receives::Receive;
 use crate::engine::testing::{post, read_all, tables};
-use crate::wire::{Body as _, Finish, Pull, with_eager_header};
+use crate::wire::{Body as _, Data, Finish, Pull, with_eager_header};
 
 const PEER: Peer = Peer(0);
 const RULES: Rules = Rules {
@@ -68,7 +68,7 @@ fn a_stream_cut_anywhere_fills_the_receives_and_keeps_the_rest() {
             .collect();
         assert_eq!(ended, [(1, 300), (2, 0), (3, 3)], "cut at {cut}");
         assert!(buffers[0] == [1; 300] && buffers[2].starts_with(b"abc") && rx.expects_frame());
-        let kept: Vec<_> = tables.arrivals.iter().map(|it| it.payload().ok()).collect();
+        let kept: Vec<_> = tables.arrivals.iter().map(|it| it.payload()).collect();
         assert_eq!(kept, [Some(&[9; 40][..])]);
     }
 }

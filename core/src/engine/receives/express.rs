@@ -1,6 +1,7 @@
 //! The short paths of a plain receive: one buffer, no counter, and one mask in use for its source.
 
-use super::stages::{Receive, Receives, Stage, class_of, is_plain};
+use super::record::{Receive, Stage, is_plain};
+use super::stages::{Receives, class_of};
 use crate::device::Run;
 use crate::engine::buffers::LentSpan;
 use crate::engine::completions::Completions;
@@ -19,7 +20,7 @@ pub(in crate::engine) enum Delivery {
     Done { was_last: bool },
     /// No receive takes it.
     Unexpected,
-    /// Nothing was done; it takes [`Receives::deliver_any`].
+    /// Nothing was done; it takes the general path.
     Unusual,
 }
 
@@ -140,7 +141,8 @@ impl Receives {
     }
 
     /// Completes plain receives with the short, tagged messages that a run starts with, and hands
-    /// their completions to `taker`. Returns whether that leaves no receive for this source.
+    /// their completions to `taker`. Returns whether that leaves no receive for this source, and
+    /// how many bytes the messages had.
     #[inline(always)]
     pub fn deliver_run(
         &mut self,
@@ -148,11 +150,11 @@ impl Receives {
         source: Peer,
         run: &mut impl Run,
         taker: &mut Taker<impl Fn(usize, &Completion) -> bool + Copy>,
-    ) -> bool {
+    ) -> (bool, u64) {
         let tagged = class_of(Envelope::tagged(0).key);
         let table = only_table(directed, &mut self.wildcards[tagged]);
         let (Some(table), records) = (table.filter(|it| it.len() > 0), &mut self.records) else {
-            return false;
+            return (false, 0);
         };
         let (queue, first, take) = (taker.queue, taker.taken, taker.take);
         let (most, nodes) = (taker.most - first, records.slab_mut());
@@ -169,28 +171,28 @@ impl Receives {
             .chunks(1)
             .next()
             .and_then(|bytes| bytes.first().copied());
-        let count = match (kind, run.chunks(most)) {
+        let (count, bytes) = match (kind, run.chunks(most)) {
             (Some(TinyData::KIND), all) => deliver_all::<TinyData>(table, nodes, all, end),
             (Some(Tiny::KIND), all) => deliver_all::<Tiny>(table, nodes, all, end),
             (Some(TinyWide::KIND), all) => deliver_all::<TinyWide>(table, nodes, all, end),
-            _ => 0,
+            _ => (0, 0),
         };
         run.consume(count);
         taker.taken += count;
-        table.len() == 0
+        (table.len() == 0, bytes)
     }
 }
 
-/// Fills receives while `end` takes their completions, and returns how many. It calls nothing, and
-/// is a function of its own so that all registers are its loop's.
+/// Fills receives while `end` takes their completions, and returns how many and their bytes. It
+/// calls nothing, and is a function of its own so that all registers are its loop's.
 #[inline(never)]
 fn deliver_all<'a, H: Announces>(
     table: &mut Table,
     nodes: &mut Slab<Record<Receive>>,
     chunks: impl Iterator<Item = &'a [u8]>,
     mut end: impl FnMut(usize, &Receive, Envelope, usize) -> bool,
-) -> usize {
-    let mut count = 0;
+) -> (usize, u64) {
+    let (mut count, mut total) = (0, 0);
     for bytes in chunks {
         let Some((envelope, payload)) = H::only_message(bytes, SHORT_PAYLOAD) else {
             break;
@@ -210,6 +212,7 @@ fn deliver_all<'a, H: Announces>(
         let Some(buffer) = buffer else { break };
         buffer.store_short(payload);
         count += 1;
+        total += payload.len() as u64;
     }
-    count
+    (count, total)
 }

@@ -1,194 +1,18 @@
-//! The caller's receives, from when they are posted until they end.
-//!
-//! | Stage | It is | Next |
-//! |---|---|---|
-//! | `Held` | Waiting for its trigger | `Posted` or `Matched`; cancelled |
-//! | `Posted` | Linked into the `Posted` of its source, or into ours if it has none | Ended by a whole message; `Matched`; cancelled |
-//! | `Matched` | Being filled by a transfer | Ended |
-//! | `Retired` | A multi-receive buffer that takes no more messages | Released by the last one that is still arriving |
+//! Taking the caller's receives through their stages, from when they are posted until they end.
 
-use alloc::boxed::Box;
-
-use crate::engine::buffers::{Lent, LentSpan};
+use super::loans::{Fate, Loans};
+use super::record::{Multi, Receive, Stage, is_plain};
+use crate::diagnosis::Step;
 use crate::engine::completions::Completions;
 use crate::engine::entry::Entry;
-use crate::engine::post::{Flags, OpKind, Post, Status};
-use crate::engine::records::{Operation, Owner, Record, Records};
+use crate::engine::post::{Flags, OpId, OpKind, Status};
+use crate::engine::records::Records;
 use crate::envelope::Key;
 use crate::matching::{Found, Posted, PostedNode};
-use crate::memory::{Span, try_box};
-use crate::{Envelope, ErrorKind, Filter, Peer, Result};
-
-/// A receive, which is also its own node in matching.
-pub(in crate::engine) struct Receive {
-    pub(super) key: Key,
-    pub(super) buffer: LentSpan,
-    pub(super) post: Post,
-    pub(super) stage: Stage,
-    /// What only a receive of an unusual form has.
-    pub(super) form: Option<Box<Form>>,
-    pub(super) source: Peer,
-}
-
-const _: () = assert!(size_of::<Option<Record<Receive>>>() <= 80);
-
-pub(super) enum Stage {
-    Held {
-        mask: Box<u128>,
-    },
-    Posted {
-        table: u16,
-        /// It has one buffer and no counter, and its success is reported.
-        is_plain: bool,
-        order: u64,
-    },
-    /// If it takes one message for a multi-receive, `parent` is that buffer.
-    Matched {
-        parent: Option<u32>,
-    },
-    Retired {
-        error: Option<ErrorKind>,
-    },
-}
-
-pub(super) enum Form {
-    Pieces(Lent),
-    Multi(Multi),
-}
-
-pub(super) struct Multi {
-    used: usize,
-    min_free: usize,
-    /// How many of its messages are `Matched`.
-    arriving: u32,
-}
-
-#[inline(always)]
-pub(super) fn is_plain(post: Post) -> bool {
-    post.counter.is_none() && !post.flags.contains(Flags::QUIET)
-}
-
-impl Receive {
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn plain(source: Peer, key: Key, buffer: LentSpan, post: Post) -> Self {
-        Self {
-            key,
-            buffer,
-            post,
-            stage: Stage::Matched { parent: None },
-            form: None,
-            source,
-        }
-    }
-
-    pub fn new(source: Peer, key: Key, buffers: Lent, post: Post) -> Result<Self> {
-        match buffers.as_span() {
-            Some(buffer) => Ok(Self::plain(source, key, buffer, post)),
-            None => Self::plain(source, key, LentSpan::NOWHERE, post).with(Form::Pieces(buffers)),
-        }
-    }
-
-    /// Makes it take message after message, until fewer than `min_free` bytes are left.
-    pub fn multi(self, min_free: usize) -> Result<Self> {
-        self.with(Form::Multi(Multi {
-            used: 0,
-            min_free: min_free.max(1),
-            arriving: 0,
-        }))
-    }
-
-    pub fn held(self, mask: u128) -> Result<Self> {
-        let stage = Stage::Held {
-            mask: try_box(mask)?,
-        };
-        Ok(Self { stage, ..self })
-    }
-
-    fn with(self, form: Form) -> Result<Self> {
-        let form = Some(try_box(form)?);
-        Ok(Self { form, ..self })
-    }
-
-    pub fn source(&self) -> Peer {
-        self.source
-    }
-
-    /// What it asks for, if it waits for a trigger.
-    pub fn held_filter(&self) -> Option<Filter> {
-        let key = self.key;
-        match &self.stage {
-            Stage::Held { mask } => Some(Filter { key, mask: **mask }),
-            _ => None,
-        }
-    }
-
-    fn pieces(&self) -> Option<&Lent> {
-        match self.form.as_deref()? {
-            Form::Pieces(pieces) => Some(pieces),
-            Form::Multi(_) => None,
-        }
-    }
-
-    fn as_multi(&mut self) -> Option<&mut Multi> {
-        match self.form.as_deref_mut()? {
-            Form::Multi(multi) => Some(multi),
-            Form::Pieces(_) => None,
-        }
-    }
-
-    fn capacity(&self) -> usize {
-        self.pieces().map_or(self.buffer.span().len, Lent::len)
-    }
-
-    /// Stores as much of `bytes` at `offset` as fits, and returns how much that was.
-    pub fn store(&self, offset: usize, bytes: &[u8]) -> usize {
-        match self.pieces() {
-            Some(pieces) => pieces.store(offset, bytes),
-            None => self.buffer.part(offset, bytes.len()).store(bytes),
-        }
-    }
-
-    /// The first piece of the `len` bytes from `offset`.
-    pub fn place(&self, offset: usize, len: usize) -> Option<Span> {
-        match self.pieces() {
-            Some(pieces) => pieces.spans(offset, len).next(),
-            None => Some(self.buffer.part(offset, len).span()).filter(|span| span.len > 0),
-        }
-    }
-}
-
-impl Operation for Receive {
-    const OWNER: Owner = Owner::Receives;
-
-    #[inline(always)]
-    fn post(&self) -> Post {
-        self.post
-    }
-
-    fn post_mut(&mut self) -> &mut Post {
-        &mut self.post
-    }
-}
-
-impl PostedNode for Record<Receive> {
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn key(&self) -> Option<Key> {
-        match self {
-            Self::Pending(receive) => Some(receive.key),
-            Self::Ended(_) => None,
-        }
-    }
-
-    fn order(&self) -> u64 {
-        match self {
-            Self::Pending(Receive {
-                stage: Stage::Posted { order, .. },
-                ..
-            }) => *order,
-            _ => unreachable!("only a posted receive is in a table"),
-        }
-    }
-}
+use crate::memory::{HAS_ROOM_FOR_CODE, Span};
+use crate::slab::List;
+use crate::spare::IfHosted;
+use crate::{Envelope, ErrorKind, Filter, Peer, Result, Tag};
 
 /// Every receive of an endpoint. Those that name a source are linked into that source's own
 /// [`Posted`], which the calls here take as `directed`.
@@ -198,6 +22,11 @@ pub(in crate::engine) struct Receives {
     /// Tagged receives from any source, then the others, so that neither is looked up in vain.
     pub(super) wildcards: [Posted; 2],
     pub(super) last_order: u64,
+    pub(super) loans: Loans,
+    /// The `Tentative` receives that have lost their messages, and are to be started again.
+    bereft: List,
+    /// No receive is plain then, since the short paths tell no tracer.
+    is_traced: IfHosted<bool>,
 }
 
 #[inline(always)]
@@ -227,6 +56,30 @@ impl Receives {
         !self.wants_nothing(directed, Envelope::tagged(0).key)
     }
 
+    pub fn begin_tracing(&mut self) {
+        self.is_traced.update(|it| *it = true);
+    }
+
+    pub fn posted_so_far(&self) -> u64 {
+        self.last_order
+    }
+
+    /// What a receive asks for, as far as that is still known, and what it needs next.
+    pub fn standing_of(&self, receive: &Receive, directed: Option<&Posted>) -> (Filter, Step) {
+        let (key, posted) = (receive.key, &self.wildcards[class_of(receive.key)]);
+        let (mask, step) = match receive.stage {
+            Stage::Held { ref mask } => (Some(**mask), Step::Trigger),
+            Stage::Posted { table, .. } => {
+                (directed.unwrap_or(posted).mask_of(table), Step::Message)
+            }
+            Stage::Matched { .. } | Stage::Tentative { .. } | Stage::Retired { .. } => {
+                (None, Step::Payload)
+            }
+        };
+        let mask = mask.unwrap_or(u128::MAX);
+        (Filter { key, mask }, step)
+    }
+
     /// Links a recorded receive into matching.
     pub fn post(
         &mut self,
@@ -239,7 +92,8 @@ impl Receives {
         self.last_order += 1;
         let order = self.last_order;
         let receive = &mut self.records[index];
-        let is_plain = receive.form.is_none() && is_plain(receive.post);
+        let is_plain =
+            receive.form.is_none() && is_plain(receive.post) && self.is_traced.get() != Some(&true);
         receive.stage = Stage::Posted {
             table,
             is_plain,
@@ -247,22 +101,6 @@ impl Receives {
         };
         posted.push(self.records.slab_mut(), table, filter.key, index);
         Ok(())
-    }
-
-    /// Completes any receive that takes a whole message, and returns false if there is none.
-    pub fn deliver_any(
-        &mut self,
-        directed: &mut Posted,
-        (source, envelope): (Peer, Envelope),
-        payload: &[u8],
-        completions: &mut Completions,
-    ) -> bool {
-        let status = Status::new(source, envelope, payload.len() as u64);
-        let matched = self.take_match(directed, envelope.key, status.len, completions);
-        if let Some(index) = matched {
-            self.fill(index, status, payload, completions);
-        }
-        matched.is_some()
     }
 
     /// Finds the receive for a message of `len` bytes, and returns it `Matched`.
@@ -291,6 +129,8 @@ impl Receives {
                     wildcards
                 };
                 posted.unlink(self.records.slab_mut(), found);
+                let mask = posted.mask_at(found);
+                self.note_mask(found.index, mask);
             }
             match taken {
                 Ok((index, _)) => return Some(index),
@@ -335,6 +175,32 @@ impl Receives {
         Ok((part, is_full))
     }
 
+    /// Makes a receive that has just matched `Tentative`, if it asks for that.
+    pub fn note_mask(&mut self, index: u32, mask: u128) {
+        let receive = &mut self.records[index];
+        if HAS_ROOM_FOR_CODE
+            && receive.source == Peer::ANY
+            && receive.post.flags.contains(Flags::PERSIST)
+            && matches!(receive.stage, Stage::Matched { parent: None })
+        {
+            let ignored = Key(!mask).tag();
+            let (low, high) = (ignored.low(), ignored.high());
+            receive.stage = Stage::Tentative { low, high };
+        }
+    }
+
+    /// A receive that has lost its message, and what it asks for. It is in no table.
+    pub fn next_bereft(&mut self) -> Option<(u32, Filter)> {
+        HAS_ROOM_FOR_CODE.then_some(())?;
+        let index = self.bereft.pop(self.records.slab_mut())?;
+        let Receive { key, stage, .. } = &self.records[index];
+        let &Stage::Tentative { low, high } = stage else {
+            unreachable!("only a tentative receive is on this list");
+        };
+        let (key, mask) = (*key, u128::MAX);
+        Some((index, Filter { key, mask }.ignoring(Tag::wide(low, high))))
+    }
+
     /// Ties a matched receive to the peer that is to fill it, and returns how many bytes it holds.
     pub fn begin_filling(&mut self, index: u32, source: Peer) -> usize {
         let receive = &mut self.records[index];
@@ -354,8 +220,64 @@ impl Receives {
         self.finish(index, status, stored, None, completions);
     }
 
-    /// Ends a matched receive that has `stored` bytes of its message.
+    /// Ends a matched receive that has `stored` bytes of its message. An `error` says that the
+    /// message is lost, and the caller then asks for the [`next_bereft`](Self::next_bereft).
     pub fn finish(
+        &mut self,
+        index: u32,
+        status: Status,
+        stored: usize,
+        error: Option<ErrorKind>,
+        completions: &mut Completions,
+    ) {
+        let (op, receive) = (self.records.id(index), &mut self.records[index]);
+        let is_returnable = receive.is_returnable();
+        if HAS_ROOM_FOR_CODE && error.is_some() && matches!(receive.stage, Stage::Tentative { .. })
+        {
+            receive.source = Peer::ANY;
+            if let Some(loan) = self.loans.remove(op) {
+                receive.buffer = loan.buffer;
+            }
+            return self.bereft.push(self.records.slab_mut(), index);
+        }
+        self.end(index, status, stored, error, completions);
+        if is_returnable {
+            self.on_loan_filled(op, error.map_or(Ok(stored), Err), completions);
+        }
+    }
+
+    /// Does with a payload that has just arrived what was decided meanwhile.
+    fn on_loan_filled(
+        &mut self,
+        op: OpId,
+        outcome: Result<usize, ErrorKind>,
+        completions: &mut Completions,
+    ) {
+        let Some(loan) = self.loans.get_mut(op) else {
+            return;
+        };
+        loan.on_filled(outcome);
+        match loan.fate {
+            Fate::Open => {}
+            Fate::Returned => loan.secure(),
+            Fate::Inherited(heir) => self.pass_on(op, heir, completions),
+            Fate::Discarded => drop(self.loans.remove(op)),
+        }
+    }
+
+    /// Ends the loan of `op`, which is no longer arriving, and the receive `heir` with it.
+    pub(super) fn pass_on(&mut self, op: OpId, heir: u32, completions: &mut Completions) {
+        let Some(loan) = self.loans.remove(op) else {
+            return;
+        };
+        let status = loan.message.status();
+        match loan.payload() {
+            Some(Ok(payload)) => self.fill(heir, status, payload, completions),
+            lost => self.finish(heir, status, 0, lost.and_then(Result::err), completions),
+        }
+    }
+
+    fn end(
         &mut self,
         index: u32,
         status: Status,
@@ -434,6 +356,10 @@ impl Receives {
                 let posted = directed.unwrap_or(&mut self.wildcards[class_of(receive.key)]);
                 let found = posted.locate(self.records.slab(), table, index);
                 posted.unlink(self.records.slab_mut(), found);
+            }
+            Stage::Tentative { .. } => {
+                self.records[index].stage = Stage::Matched { parent: None };
+                return false;
             }
             Stage::Matched { .. } | Stage::Retired { .. } => return false,
         }

@@ -66,9 +66,7 @@ impl Rig {
         match receives.deliver(&mut self.directed, from, payload, completions) {
             Delivery::Done { .. } => true,
             Delivery::Unexpected => false,
-            Delivery::Unusual => {
-                receives.deliver_any(&mut self.directed, from, payload, completions)
-            }
+            Delivery::Unusual => self.tables.deliver(&mut self.directed, from, payload),
         }
     }
 
@@ -141,7 +139,7 @@ fn a_run_ends_at_the_first_message_that_is_not_plain_or_not_taken() {
             take,
         };
         let receives = &mut rig.tables.receives;
-        let was_last = receives.deliver_run(&mut rig.directed, SOURCE, &mut run, &mut taker);
+        let (was_last, _) = receives.deliver_run(&mut rig.directed, SOURCE, &mut run, &mut taker);
         assert_eq!(*taken.borrow(), expected);
         let left = 3 - expected.len();
         assert_eq!(

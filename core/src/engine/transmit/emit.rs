@@ -1,5 +1,6 @@
 //! Turning queued operations into frames, and writing those to the device.
 
+use super::by_card::Way;
 use super::queues::Tx;
 use crate::config::MAX_OPERATIONS;
 use crate::device::{Device, Direction, Exposure};
@@ -10,8 +11,9 @@ use crate::engine::post::Flags;
 use crate::engine::tables::Tables;
 use crate::engine::target::{MAX_ATOMIC, PROMPT_GET};
 use crate::engine::windows::PeerWindows;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::wire::{self, ANONYMOUS, Data, Echo, Get, Offer, Put, PutOffer, with_eager_header};
-use crate::{Envelope, ErrorKind, Remote, Result, error};
+use crate::{Envelope, ErrorKind, Remote, Result, Traffic, error};
 
 /// The outbox takes no new operation past this many bytes, so that the rest can be cancelled.
 const BATCH: usize = 256 << 10;
@@ -164,8 +166,13 @@ impl Tx {
             return false;
         }
         let is_over = self.in_flight.has_no_accesses() && windows.apply(op);
+        let way = match HAS_ROOM_FOR_CODE && !is_over {
+            true => self.start_by_card(op, index, device),
+            false => Way::Stream,
+        };
         match op.work {
-            _ if is_over => {}
+            _ if is_over || way == Way::Card => {}
+            _ if way == Way::Later => return false,
             Work::Send(envelope) => match self.verdict_on(op, envelope) {
                 Verdict::Spend => self.emit_eager(op, envelope, index, ticket),
                 Verdict::EnvelopeOnly => self.emit_offer(op, envelope, ticket, device),
@@ -182,6 +189,7 @@ impl Tx {
         let is_flush = matches!(op.work, Work::Flush);
         if !is_over {
             self.in_flight.add(op);
+            self.traffic.update(|it| count(op, it));
         }
         self.waiting.unlink(records.slab_mut(), index);
         if is_over {
@@ -304,7 +312,8 @@ impl Tx {
         direction: Direction,
         device: &mut dyn Device,
     ) -> Option<Exposure> {
-        if op.len >= self.route.limits.direct {
+        let limits = &self.route.limits;
+        if op.len >= limits.direct && !(op.has(Flags::STREAMED) && limits.shares_memory) {
             // SAFETY: an exposed operation ends only after `conceal`, or after its link is disconnected.
             op.exposure = unsafe { op.bytes.expose(device, self.route.path.link, direction) };
         }
@@ -316,6 +325,19 @@ impl Tx {
             device.conceal(self.route.path.link, &exposure);
         }
     }
+}
+
+/// Counts an operation that has begun to leave.
+fn count(op: &Outgoing, traffic: &mut Traffic) {
+    let tally = match op.work {
+        Work::Send(_) if op.stage == Stage::Offered => &mut traffic.rendezvous_sent,
+        Work::Send(_) => &mut traffic.eager_sent,
+        Work::Put { .. } => &mut traffic.puts,
+        Work::Get(_) => &mut traffic.gets,
+        Work::Atomic(_) => &mut traffic.atomics,
+        Work::Flush => return,
+    };
+    tally.note(op.len as u64);
 }
 
 fn access(at: Remote, len: usize, ticket: u64) -> wire::Access {

@@ -11,8 +11,9 @@ use crate::engine::outbox::Outbox;
 use crate::engine::outgoing::{Backlog, Stage};
 use crate::engine::post::Flags;
 use crate::slab::List;
+use crate::spare::IfCounting;
 use crate::wire::{Ask, Body, Finish, Goodbye, Refund, Release, with_eager_header};
-use crate::{Envelope, ErrorKind};
+use crate::{Envelope, ErrorKind, Traffic};
 
 /// An open link, and how to use it.
 #[derive(Clone, Copy)]
@@ -69,6 +70,8 @@ pub(in crate::engine) struct Tx {
     pub(super) since_answer: usize,
     pub(super) credit: SendCredit,
     pub(super) route: Route,
+    /// All counts of the connection, but for the eager messages that have come.
+    pub traffic: IfCounting<Traffic>,
 
     pub(super) waiting: List,
     pub(super) streams: List,
@@ -105,6 +108,7 @@ impl Tx {
                 inline_limit: 0,
                 allows_express: false,
             },
+            traffic: IfCounting::default(),
             waiting: List::default(),
             streams: List::default(),
             sent: List::default(),
@@ -154,6 +158,7 @@ impl Tx {
         self.is_due = false;
         let is_clear = self.is_flowing
             && !self.is_released()
+            && !self.in_flight.is_any_by_card()
             && self.waiting.is_empty()
             && self.outbox.is_empty();
         self.lane = match (
@@ -185,7 +190,7 @@ impl Tx {
                 #[inline(always)]
                 |header| primary.send_short(self.route.path.link, header, payload),
             )
-            && self.note_sent(RECORD)
+            && self.note_sent(RECORD, payload.len())
     }
 
     /// Whether a send with these flags, or else an inject, could skip the queues if it had credit.
@@ -211,7 +216,7 @@ impl Tx {
         self.credit.covers(cost)
             && !self.would_overtake(envelope)
             && with_eager_header(envelope, payload.len(), self.is_revised, send)
-            && self.note_sent(cost)
+            && self.note_sent(cost, payload.len())
     }
 
     /// Whether a message may go ahead of the peer's first credit, and would overtake nothing.
@@ -230,12 +235,13 @@ impl Tx {
         let send = |header: &[u8]| device.send_early(link, header, payload);
         self.outbox.is_empty()
             && with_eager_header(envelope, payload.len(), false, send)
-            && self.note_sent(cost(payload.len()))
+            && self.note_sent(cost(payload.len()), payload.len())
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn note_sent(&mut self, cost: u64) -> bool {
+    fn note_sent(&mut self, cost: u64, len: usize) -> bool {
         self.credit.spend(cost);
+        self.traffic.update(|it| it.eager_sent.note(len as u64));
         self.unowed = 0;
         true
     }
@@ -254,6 +260,7 @@ impl Tx {
         }
         let (verdict, must_ask) = self.credit.judge(cost(len));
         if must_ask {
+            self.traffic.update(|it| it.credit_waits += 1);
             let need = cost(len).into();
             self.frame(Ask { need });
         }
@@ -393,6 +400,10 @@ impl Tx {
             .filter(|it| records[*it].is_owed());
         self.owed -= owed.count() as u32;
         waiting
+    }
+
+    pub fn has_credit_for(&self, cost: u64) -> bool {
+        self.credit.covers(cost)
     }
 
     pub fn has_credit_come(&self) -> bool {

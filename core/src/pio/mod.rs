@@ -4,6 +4,8 @@
 //! through another, and the card sends it once every word has arrived. Each block costs a credit,
 //! which the card gives back by writing a counter to host memory, late unless it is asked.
 
+mod stores;
+
 use crate::mmio::{ReadOnly, Region, Register, WriteCombining, WriteOnly, fence};
 use crate::{Result, error};
 
@@ -35,6 +37,7 @@ pub struct Ring {
     first: View,
     body: View,
     credit: Register<u64, ReadOnly>,
+    store: stores::Store,
     blocks: usize,
     /// The blocks of the longest packet.
     longest: usize,
@@ -65,6 +68,7 @@ impl Ring {
             first,
             body,
             credit,
+            store: stores::widest(),
             blocks,
             longest: (1 + max_body / BLOCK).min(blocks / 2),
             next: 0,
@@ -91,6 +95,31 @@ impl Ring {
     /// Starts afresh, as the card does when it is reset.
     pub fn reset(&mut self) {
         (self.next, self.filled, self.free) = (0, 0, self.blocks);
+    }
+
+    /// How far it has got, for another process that shares it. A fresh ring is at 0.
+    pub fn position(&self) -> u64 {
+        let fields = [self.next, self.filled, self.blocks - self.free, 0];
+        zerocopy::transmute!(fields.map(|it| it as u16))
+    }
+
+    /// Goes on from a [`position`](Self::position).
+    pub fn resume(&mut self, position: u64) {
+        let fields: [u16; 4] = zerocopy::transmute!(position);
+        let [next, filled, used, _] = fields.map(usize::from);
+        self.next = next.min(self.blocks - 1);
+        (self.filled, self.free) = (filled, self.blocks.saturating_sub(used));
+    }
+
+    /// Has the card halt the ring, even in the middle of a packet, which is then never sent.
+    pub fn spoil(&mut self) {
+        // No packet may start with zeros, and none may start inside another.
+        for _ in 0..self.blocks {
+            let place = self.advance(1);
+            // SAFETY: `new` checked that the view is aligned and holds the ring.
+            unsafe { (self.store)(self.first.span().start.add(place), &[[0; BLOCK]]) };
+            fence::flush_combined();
+        }
     }
 
     /// Sends a packet that is a single block. `first` makes it, and is told whether the packet
@@ -124,16 +153,16 @@ impl Ring {
                 if gathered < BLOCK {
                     continue;
                 }
-                self.append(&edge);
+                self.append(&[edge]);
             }
             let (whole, rest) = part.as_chunks();
-            whole.iter().for_each(|block| self.append(block));
+            self.append(whole);
             edge[..rest.len()].copy_from_slice(rest);
             gathered = rest.len();
         }
         if gathered > 0 {
             edge[gathered..].fill(0);
-            self.append(&edge);
+            self.append(&[edge]);
         }
         fence::flush_combined();
         Ok(())
@@ -150,28 +179,31 @@ impl Ring {
         }
         self.free -= blocks;
         self.filled = (self.filled + blocks) % COUNTER_RANGE;
-        let offset = self.advance();
-        let stored = self.first.store(offset, first(ask).into_iter());
-        debug_assert!(stored, "`new` checked the view");
+        let (block, place) = (zerocopy::transmute!(first(ask)), self.advance(1));
+        // SAFETY: `new` checked that the view is aligned and holds the ring.
+        unsafe { (self.store)(self.first.span().start.add(place), &[block]) };
         Ok(())
     }
 
     #[inline(always)]
-    fn append(&mut self, block: &[u8; BLOCK]) {
-        let words = block.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
-        let offset = self.advance();
-        let stored = self.body.store(offset, words);
-        debug_assert!(stored, "`new` checked the view");
+    fn append(&mut self, mut blocks: &[[u8; BLOCK]]) {
+        while !blocks.is_empty() {
+            let run;
+            (run, blocks) = blocks.split_at(blocks.len().min(self.blocks - self.next));
+            let place = self.advance(run.len());
+            // SAFETY: `new` checked the view, and the run ends no later than the ring.
+            unsafe { (self.store)(self.body.span().start.add(place), run) };
+        }
     }
 
-    /// Takes the next block and returns its offset. The ring need not be a power of two.
+    /// Takes the next blocks and returns their offset. The ring need not be a power of two.
     #[inline(always)]
-    fn advance(&mut self) -> usize {
+    fn advance(&mut self, count: usize) -> usize {
         let taken = self.next;
-        self.next = if taken + 1 == self.blocks {
+        self.next = if taken + count == self.blocks {
             0
         } else {
-            taken + 1
+            taken + count
         };
         taken * BLOCK
     }
