@@ -7,6 +7,9 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+#[cfg(any(feature = "virtio", feature = "xdp"))]
+#[doc(hidden)]
+pub mod ethernet;
 pub mod hfi1;
 pub mod ip;
 #[allow(unsafe_code)]
@@ -24,3 +27,5 @@ pub mod udp;
 pub mod verbs;
 #[cfg(feature = "virtio")]
 pub mod virtio;
+#[cfg(feature = "xdp")]
+pub mod xdp;

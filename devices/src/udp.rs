@@ -44,6 +44,12 @@ pub static OFFLOAD: Setting = Setting {
 /// A bound UDP port that never blocks. Its methods mean what those of [`Carrier`] do. An IPv4
 /// address is never given in its IPv6 form.
 pub trait Socket: Send {
+    /// See [`Carrier::name`].
+    const NAME: &str = "udp";
+
+    /// See [`Carrier::HAS_EXPRESS`].
+    const HAS_EXPRESS: bool = false;
+
     /// The port that it is bound to.
     fn port(&self) -> u16;
 
@@ -55,6 +61,11 @@ pub trait Socket: Send {
 
     /// See [`Carrier::send`].
     fn send(&mut self, to: SocketAddr, packets: &[Packet<'_>]) -> usize;
+
+    /// See [`Carrier::send_express`].
+    fn send_express(&mut self, _to: SocketAddr, _packets: &[Packet<'_>]) -> bool {
+        false
+    }
 
     /// See [`Carrier::probe`].
     fn probe(&mut self, to: SocketAddr, packet: &[u8]) {
@@ -145,8 +156,10 @@ impl<S: Socket> UdpCarrier<S> {
 impl<S: Socket> Carrier for UdpCarrier<S> {
     type Route = Route;
 
+    const HAS_EXPRESS: bool = S::HAS_EXPRESS;
+
     fn name(&self) -> &'static str {
-        "udp"
+        S::NAME
     }
 
     fn capacity(&self) -> Capacity {
@@ -195,6 +208,11 @@ impl<S: Socket> Carrier for UdpCarrier<S> {
     #[inline]
     fn send(&mut self, route: Route, packets: &[Packet<'_>]) -> usize {
         self.socket.send(route.to, packets)
+    }
+
+    #[inline]
+    fn send_express(&mut self, route: Route, packets: &[Packet<'_>]) -> bool {
+        self.socket.send_express(route.to, packets)
     }
 
     fn probe(&mut self, route: Route, packet: &[u8]) {

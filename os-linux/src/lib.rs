@@ -8,11 +8,14 @@
 pub mod affinity;
 pub mod hfi1;
 pub mod ivshmem;
+mod placement;
 mod platform;
 pub mod rdma;
 pub mod shm;
+mod sockopt;
 pub mod tcp;
 pub mod udp;
+pub mod xdp;
 
 pub use platform::{Linux, LinuxPlatform};
 pub use tagwire_os_posix::epoll::Epoll;

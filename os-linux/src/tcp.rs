@@ -12,7 +12,7 @@ use tagwire_devices::tcp::Activity;
 use tagwire_os_posix::errno::check;
 use tagwire_os_posix::tcp::{self, Kernel};
 
-use crate::udp::set_option;
+use crate::sockopt::{option, set_option};
 use crate::{Epoll, Linux};
 
 /// Opens the tcp device: see [`tagwire_devices::tcp::open`].
@@ -23,6 +23,12 @@ pub fn open(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Vec<Box<
 impl Kernel for Linux {
     type Readiness = Epoll;
 
+    // No network lies between the ends, so pacing such as BBR's only costs time. Any user may
+    // choose Reno.
+    fn tune_within_host(socket: &Socket) {
+        _ = socket.set_tcp_congestion(b"reno");
+    }
+
     // Without this, `bind` takes a port that no other connection can share.
     fn before_bind(socket: &Socket) {
         _ = set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
@@ -32,7 +38,11 @@ impl Kernel for Linux {
         // SAFETY: any bytes are valid words.
         let memory = unsafe { option::<[u32; 8]>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO) };
         // qemu-user passes on only the first word, which leaves nothing queued as far as we know.
-        let word = |index: i32| memory.map_or(0, |words| words[index as usize] as usize);
+        let word = |index: i32| {
+            memory
+                .as_ref()
+                .map_or(0, |words| words[index as usize] as usize)
+        };
         match word(libc::SK_MEMINFO_WMEM_QUEUED) {
             0 => usize::MAX,
             queued => word(libc::SK_MEMINFO_SNDBUF).saturating_sub(queued),
@@ -62,7 +72,7 @@ impl Kernel for Linux {
         }
         // SAFETY: the structure holds only integers.
         let info = unsafe { option::<Info>(socket, libc::IPPROTO_TCP, libc::TCP_INFO) };
-        info.map_or_else(Activity::default, |info| Activity {
+        info.ok().map_or_else(Activity::default, |info| Activity {
             packets_in: info.segs_in,
             // A kernel before 4.2 counts no packets, and so cannot show that a host lives.
             is_probing: info.probes > 0 && info.segs_in > 0,
@@ -72,33 +82,12 @@ impl Kernel for Linux {
     // TCP_USER_TIMEOUT would also end a connection whose peer merely leaves its window shut.
     fn unanswered_for(socket: &Socket) -> Option<Duration> {
         // SAFETY: the structure holds only integers.
-        let info = unsafe { option::<libc::tcp_info>(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }?;
+        let info =
+            unsafe { option::<libc::tcp_info>(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }.ok()?;
         // One probe or repeat may be on its way after a long pause; an answer resets both counts.
         let resent =
             info.tcpi_retransmits >= 2 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
         (resent || info.tcpi_probes >= 3)
             .then(|| Duration::from_millis(info.tcpi_last_ack_recv.into()))
-    }
-}
-
-/// Reads a socket option. What the kernel does not fill in is zero.
-///
-/// # Safety
-/// Any bytes are a valid `T`.
-unsafe fn option<T>(socket: &Socket, level: i32, name: i32) -> Option<T> {
-    let mut len = size_of::<T>() as libc::socklen_t;
-    // SAFETY: the caller's promise; the kernel stores at most `len` bytes.
-    unsafe {
-        let mut value: T = std::mem::zeroed();
-        let place = (&raw mut value).cast();
-        check(libc::getsockopt(
-            socket.as_raw_fd(),
-            level,
-            name,
-            place,
-            &mut len,
-        ))
-        .ok()?;
-        Some(value)
     }
 }

@@ -2,21 +2,20 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tagwire_core::{Descriptor, ErrorKind, Instant, Platform, Result, error};
 
-use crate::errno::{OrExplain, check, retry};
+use crate::errno::OrExplain;
 use crate::readiness::{Interest, PollSet, Readiness};
+use crate::stderr;
 use crate::wait::{self, Doorbell};
 
 /// A device has one descriptor, so this is a limit on devices.
 const MAX_WATCHED: usize = 31;
-/// A pipe takes more than this in one piece.
-const LONGEST_REPORT: usize = 2000;
 
 /// What differs between operating systems. The defaults are portable.
 pub trait System: 'static {
@@ -99,9 +98,15 @@ fn read_clock(clock: libc::clockid_t) -> Instant {
     Instant(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
+/// The time on the clock of every endpoint of this host.
+#[inline]
+pub fn now() -> Instant {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
 impl<S: System> Platform for Host<S> {
     fn now(&self) -> Instant {
-        read_clock(libc::CLOCK_MONOTONIC)
+        now()
     }
 
     fn coarse_now(&self) -> Instant {
@@ -117,17 +122,7 @@ impl<S: System> Platform for Host<S> {
     }
 
     fn report(&self, message: fmt::Arguments<'_>) {
-        let mut line = [0; LONGEST_REPORT + 1];
-        let mut rest = &mut line[..LONGEST_REPORT];
-        // A longer message is cut short.
-        let _ = write!(rest, "tagwire: {message}");
-        let len = LONGEST_REPORT - rest.len();
-        line[len] = b'\n';
-        // One write keeps the line whole among other ranks' output. It bypasses the lock of
-        // `io::stderr`, which a forked child may find taken. If it fails, no one is left to tell.
-        // SAFETY: `line` holds that many bytes.
-        let write = || unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), len + 1) };
-        let _ = retry(|| check(write()));
+        stderr::print_folded(message);
     }
 
     fn is_inherited(&self) -> bool {
@@ -201,6 +196,7 @@ impl<S: System> Platform for Host<S> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
     use std::os::fd::AsRawFd;
     use std::time::Duration;
 

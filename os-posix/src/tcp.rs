@@ -238,7 +238,14 @@ impl<K: Kernel> tcp::Socket for Socket<K> {
             [part] => retry(|| self.raw.send_with_flags(part, libc::MSG_NOSIGNAL)),
             _ => gather(&self.raw, parts),
         };
-        written.or_else(|cause| nothing_yet("send", cause))
+        written.or_else(|cause| match cause.raw_os_error() {
+            // After a failed connect, illumos says this and keeps the real cause.
+            Some(libc::EPIPE) => nothing_yet(
+                "send",
+                self.raw.take_error().ok().flatten().unwrap_or(cause),
+            ),
+            _ => nothing_yet("send", cause),
+        })
     }
 
     #[inline]

@@ -14,8 +14,8 @@ mod settings;
 use alloc::vec::Vec;
 use core::fmt;
 
-pub use context::{Context, Events, Kernel, Parts, Status};
-pub use settings::{MAX_RAILS, Options, SETTINGS, Units};
+pub use context::{Context, Events, Kernel, Lock, MOST_SHARERS, Parts, Sharing, Status, Turn};
+pub use settings::{MAX_RAILS, Options, SETTINGS, Units, chosen_sharers};
 use tagwire_core::address::{RouteKind, Routes};
 use tagwire_core::datagram::{Capacity, Carrier, Fault, Inbox, MIN_MTU, Packet};
 use tagwire_core::mmio::Owner;
@@ -23,15 +23,36 @@ use tagwire_core::{Address, Descriptor, Instant, Result, error};
 use zerocopy::byteorder::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use self::packet::Place;
+use self::packet::{Party, Place};
 
-/// A context, as an address names it.
+/// A subcontext, as an address names it. Subcontext 0 leaves out the last byte, and is then what the
+/// first release takes for a context.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Advertised {
     lid: U16,
     context: u8,
     subnet: U16,
+    subcontext: u8,
+}
+
+impl Advertised {
+    fn bytes(&self) -> &[u8] {
+        &self.as_bytes()[..size_of::<Self>() - usize::from(self.subcontext == 0)]
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        match *bytes {
+            [a, b, c, d, e] => Some(zerocopy::transmute!([a, b, c, d, e, 0])),
+            _ => Self::read_from_bytes(bytes).ok(),
+        }
+    }
+
+    fn party(&self) -> Party {
+        let (lid, context, subcontext) = (self.lid.get(), self.context, self.subcontext);
+        let place = Place { lid, context };
+        Party { place, subcontext }
+    }
 }
 
 /// The part of a subnet prefix that tells the fabrics of one site apart.
@@ -43,13 +64,17 @@ fn subnet_of(rail: &Context) -> u16 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
     rail: u8,
-    to: Place,
+    to: Party,
 }
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rail, to } = self;
-        write!(f, "LID {} context {} (rail {rail})", to.lid, to.context)
+        let Party { place, subcontext } = self.to;
+        write!(f, "LID {} context {}", place.lid, place.context)?;
+        if subcontext > 0 {
+            write!(f, ".{subcontext}")?;
+        }
+        write!(f, " (rail {})", self.rail)
     }
 }
 
@@ -81,10 +106,27 @@ impl Hfi1 {
             now: Instant::default(),
         }
     }
+
+    #[inline(never)]
+    fn send_each(&mut self, route: Route, packets: &[Packet<'_>]) -> usize {
+        let Some(rail) = self.rails.get_mut(usize::from(route.rail)) else {
+            return packets.len();
+        };
+        for (taken, packet) in packets.iter().enumerate() {
+            match rail.send(route.to, packet) {
+                Ok(true) => {}
+                Ok(false) => return taken,
+                Err(fault) => self.fault = Some((route, fault)),
+            }
+        }
+        packets.len()
+    }
 }
 
 impl Carrier for Hfi1 {
     type Route = Route;
+
+    const IS_MAPPED: bool = true;
 
     fn name(&self) -> &'static str {
         self.name
@@ -100,21 +142,25 @@ impl Carrier for Hfi1 {
 
     fn advertise(&mut self, routes: &mut Routes) {
         for rail in &self.rails {
+            let Party { place, subcontext } = rail.party();
             let entry = Advertised {
-                lid: rail.place().lid.into(),
-                context: rail.place().context,
+                lid: place.lid.into(),
+                context: place.context,
                 subnet: subnet_of(rail).into(),
+                subcontext,
             };
-            if !routes.push(RouteKind::HFI1, entry.as_bytes()) {
+            if !routes.push(RouteKind::HFI1, entry.bytes()) {
                 let unit = rail.identity().unit;
-                log::warn!("the address has no room for hfi1 unit {unit}: use fewer devices");
+                tagwire_core::warn!(
+                    "the address has no room for hfi1 unit {unit}: use fewer devices"
+                );
             }
         }
     }
 
     fn routes(&mut self, remote: &Address, found: &mut dyn FnMut(Route)) -> Result<()> {
         let theirs = remote.routes().of(RouteKind::HFI1);
-        let theirs = theirs.filter_map(|bytes| Advertised::read_from_bytes(bytes).ok());
+        let theirs = theirs.filter_map(Advertised::read);
         let mut any = false;
         for (index, rail) in self.rails.iter().enumerate() {
             // Our rails on a subnet pair off with theirs, in order.
@@ -123,9 +169,8 @@ impl Carrier for Hfi1 {
                 .iter()
                 .filter(|r| subnet_of(r) == subnet);
             let reachable = theirs.clone().filter(|entry| entry.subnet == subnet);
-            if let Some(Advertised { lid, context, .. }) = reachable.cycle().nth(earlier.count()) {
-                let (rail, lid) = (index as u8, lid.get());
-                let to = Place { lid, context };
+            if let Some(entry) = reachable.cycle().nth(earlier.count()) {
+                let (rail, to) = (index as u8, entry.party());
                 found(Route { rail, to });
                 any = true;
             }
@@ -150,19 +195,14 @@ impl Carrier for Hfi1 {
         rail.map_or(MIN_MTU, Context::mtu)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, route: Route, packets: &[Packet<'_>]) -> usize {
-        let Some(rail) = self.rails.get_mut(usize::from(route.rail)) else {
-            return packets.len();
-        };
-        for (taken, packet) in packets.iter().enumerate() {
-            match rail.send(route.to, packet) {
-                Ok(true) => {}
-                Ok(false) => return taken,
-                Err(fault) => self.fault = Some((route, fault)),
-            }
+        if let ([packet], Some(rail)) = (packets, self.rails.get_mut(usize::from(route.rail)))
+            && rail.send_block(route.to, packet)
+        {
+            return 1;
         }
-        packets.len()
+        self.send_each(route, packets)
     }
 
     #[inline]

@@ -47,6 +47,8 @@ pub mod bth {
     pub const OPCODE: Field = Field::bits(31, 24);
     /// In the second word: the value that marks a packet for a user context.
     pub const QUEUE_PAIR: Field = Field::bits(23, 16);
+    /// In the second word: the destination among those who share a context. The card ignores it.
+    pub const SUBCONTEXT: Field = Field::bits(10, 8);
     /// In the second word: the destination context.
     pub const CONTEXT: Field = Field::bits(7, 0);
     /// Our opcode. User contexts may send 0xC0 and above, and PSM2 keeps those below 0xE0.
@@ -54,7 +56,7 @@ pub mod bth {
 }
 
 /// The first word of the header that is particular to Omni-Path. An eager packet has no use for
-/// its low half, which is therefore ours.
+/// its low 20 bits, which are therefore ours.
 pub mod kdeth {
     use super::Field;
 
@@ -66,6 +68,8 @@ pub mod kdeth {
     pub const INLINE: Field = Field::bits(13, 8);
     /// How many bytes pad the payload to whole dwords.
     pub const PADDING: Field = Field::bits(15, 14);
+    /// The sender's subcontext.
+    pub const SUBCONTEXT: Field = Field::bits(18, 16);
 }
 
 /// The 9B header of a packet to a user context.
@@ -136,11 +140,13 @@ pub(super) struct Template {
 }
 
 impl Template {
-    pub(super) fn new(identity: &Identity, path: &Path) -> Self {
+    pub(super) fn new(identity: &Identity, subcontext: u8, path: &Path) -> Self {
         let channel = u64::from(path.channel);
         let link = lrh::CHANNEL.put(channel) | lrh::LEVEL.put(path.level.into()) | lrh::NEXT_IS_BTH;
         let operation = bth::OPCODE.put(bth::TAGWIRE) as u32 | u32::from(identity.partition_key);
-        let kdeth = kdeth::VERSION.put(1) | kdeth::SOURCE.put(identity.context.into());
+        let kdeth = kdeth::VERSION.put(1)
+            | kdeth::SOURCE.put(identity.context.into())
+            | kdeth::SUBCONTEXT.put(subcontext.into());
         Self {
             control: pbc::LANE.put(path.lane.into()) | pbc::CHANNEL_HIGH.put(channel >> 4),
             header: Header {
@@ -159,7 +165,7 @@ impl Template {
     #[inline(always)]
     pub(super) fn block(
         &self,
-        to: Place,
+        to: Party,
         inline: &Inline,
         payload: usize,
         return_credits: bool,
@@ -169,10 +175,12 @@ impl Template {
         let lengths =
             kdeth::INLINE.put(inline.len as u64) | kdeth::PADDING.put((padded - payload) as u64);
         let Scattered(sequence, software) = transmute!(inline.bytes);
+        let target =
+            bth::CONTEXT.put(to.place.context.into()) | bth::SUBCONTEXT.put(to.subcontext.into());
         let header = Header {
-            destination: to.lid.into(),
+            destination: to.place.lid.into(),
             length: (lrh::LENGTH.put(dwords(CRC)) as u16).into(),
-            target: self.header.target | be::U32::new(bth::CONTEXT.put(to.context.into()) as u32),
+            target: self.header.target | be::U32::new(target as u32),
             kdeth: self.header.kdeth | le::U32::new(lengths as u32),
             sequence,
             software,
@@ -200,6 +208,13 @@ pub struct Place {
     pub lid: u16,
     /// Its number there.
     pub context: u8,
+}
+
+/// One of the endpoints at a place. The only one of a context that is not shared is subcontext 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Party {
+    pub place: Place,
+    pub subcontext: u8,
 }
 
 /// The bytes of a datagram that travel in the header.
@@ -261,4 +276,14 @@ pub fn parse<'a>(header: &[u8; HEADER], payload: &'a [u8]) -> Option<(Place, Inl
         context: kdeth::SOURCE.get(word) as u8,
     };
     Some((from, inline, &payload[..len]))
+}
+
+/// The subcontexts that one of our packets comes from and goes to.
+#[inline(always)]
+pub(super) fn subcontexts(header: &[u8; HEADER]) -> (u8, u8) {
+    let header: &Header = transmute_ref!(header);
+    (
+        kdeth::SUBCONTEXT.get(header.kdeth.get().into()) as u8,
+        bth::SUBCONTEXT.get(header.target.get().into()) as u8,
+    )
 }

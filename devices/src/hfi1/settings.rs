@@ -3,6 +3,8 @@
 use tagwire_core::settings::{Kind, Setting, Settings, parse_number};
 use tagwire_core::{Result, error};
 
+use super::MOST_SHARERS;
+
 /// The most units that one endpoint uses.
 pub const MAX_RAILS: usize = 4;
 
@@ -36,9 +38,22 @@ static RAILS: Setting = Setting {
     default: "off",
     help: "Omni-Path cards to use together, in place of one; all orders them by subnet prefix.",
 };
+static SHARING: Setting = Setting {
+    name: "TAGWIRE_HFI1_SHARING",
+    kind: Kind::Number(1, MOST_SHARERS as u64),
+    default: "",
+    help: "How many endpoints share each Omni-Path context. Unset, as few as give one to every rank \
+           that the launcher has put on this host.",
+};
 
 /// The settings of this device.
-pub static SETTINGS: &[&Setting] = &[&UNIT, &PORT, &LEVEL, &PARTITION_KEY, &RAILS];
+pub static SETTINGS: &[&Setting] = &[&UNIT, &PORT, &LEVEL, &PARTITION_KEY, &RAILS, &SHARING];
+
+/// How many endpoints are to share a context, if the settings say.
+pub fn chosen_sharers(settings: &Settings) -> Result<Option<u8>> {
+    let number = settings.chosen(&SHARING).map(|_| settings.number(&SHARING));
+    Ok(number.transpose()?.map(|number| number as u8))
+}
 
 /// Which units to open.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -121,7 +121,7 @@ impl Network {
                 .filter_map(|(it, at)| Some((pattern.pick(it)?, at)))
                 .peekable();
             if picks.peek().is_none() {
-                log::warn!("{}: no interface that is up matches {item:?}", setting.name);
+                tagwire_core::warn!("{}: no interface that is up matches {item:?}", setting.name);
             }
             for pick in picks {
                 if !chosen.contains(&pick) {
@@ -248,7 +248,7 @@ impl Network {
         let Some(first) = offered.clone().next() else {
             return Err(error!(
                 Unreachable,
-                "the peer's address has no {name} route"
+                "the peer's address has no {name} route: give both a device in common (TAGWIRE_DEVICES)"
             ));
         };
         let mut ranked: heapless::Vec<_, MAX_ROUTES> = (offered.zip(0..))

@@ -26,8 +26,8 @@ pub use kernel::{Kernel, PairMemory};
 
 use crate::rdma::path::{Port, Steer, Transition};
 use crate::rdma::{
-    Access, Adapter, Completions, PRIVATE_LEN, PairFacts, Piece, Registrar, Registration, Signal,
-    Switchboard, Tuning, Work,
+    Abilities, Access, Adapter, Completions, PRIVATE_LEN, PairFacts, Piece, Registrar,
+    Registration, Signal, Switchboard, Tuning, Work,
 };
 
 /// Whether to map the BlueFlame page.
@@ -180,6 +180,13 @@ impl<K: Kernel> Adapter for Mellanox<K> {
 
     fn failure(&mut self) -> Option<Error> {
         self.kernel.failure()
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            needs_spot: self.generation != Generation::Hermon,
+            ..Abilities::default()
+        }
     }
 }
 

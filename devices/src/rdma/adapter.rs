@@ -1,9 +1,11 @@
 //! What the device needs from a card: memory, queue pairs and one completion queue.
 
+use alloc::boxed::Box;
+
 use bitflags::bitflags;
 use tagwire_core::device::Direction;
 use tagwire_core::memory::Span;
-use tagwire_core::{Descriptor, Error, Result};
+use tagwire_core::{Descriptor, Error, ErrorKind, Result};
 
 use super::Syndrome;
 
@@ -17,6 +19,8 @@ bitflags! {
         const REMOTE_WRITE = 2;
         /// Read it for a peer.
         const REMOTE_READ = 4;
+        /// Update its words for a peer. This needs `LOCAL_WRITE` too.
+        const REMOTE_ATOMIC = 8;
     }
 }
 
@@ -118,6 +122,73 @@ pub enum Outcome {
 /// A batch of completions.
 pub type Completions = heapless::Deque<Completion, 16>;
 
+/// A completion, and the buffer of the shared receive queue that it has used up, if any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reported {
+    /// What ended. Its pair is 0 if that has been destroyed.
+    pub completion: Completion,
+    /// The index that [`Adapter::post_shared`] was given.
+    pub buffer: Option<u32>,
+}
+
+/// A batch of those.
+pub type Batch = heapless::Deque<Reported, 16>;
+
+/// A request that changes a peer's memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Change<'a> {
+    /// Writes bytes that are copied now: from 1 to [`PairFacts::inline`].
+    Inline(&'a [u8]),
+    /// Writes registered memory.
+    Write(Piece),
+    /// Adds to a 64-bit word.
+    Add {
+        /// What to add.
+        operand: u64,
+        /// Where its old value goes.
+        old: Piece,
+    },
+    /// Replaces a 64-bit word if it has the expected value.
+    Swap {
+        /// That value.
+        expected: u64,
+        /// The replacement.
+        new: u64,
+        /// Where its old value goes.
+        old: Piece,
+    },
+}
+
+/// A registration that any thread may end.
+pub struct Pin {
+    /// Names it in our own work.
+    pub local_key: u32,
+    /// Names it in a peer's.
+    pub remote_key: u32,
+    /// Once this is dropped, the card no longer touches the memory.
+    pub owner: Box<dyn Send>,
+}
+
+/// What a card can do beyond the methods that every [`Adapter`] has. By default, nothing.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Abilities {
+    /// The buffers that its shared receive queue holds. With any, it also has `post_change`.
+    pub shared_slots: u32,
+    /// With a shared receive queue, the size of the completion queue.
+    pub completions: u32,
+    /// Whether it has `pin`.
+    pub pins: bool,
+    /// Whether it does atomics.
+    pub atomics: bool,
+    /// Whether those are atomic with the CPU's and other cards' too.
+    pub global_atomics: bool,
+    /// The local and the remote key of all our memory, if it pages on demand, and what they allow.
+    pub on_demand: Option<([u32; 2], Access)>,
+    /// Whether it cannot do a [`Work::Probe`], and must write a byte instead.
+    pub needs_spot: bool,
+}
+
 /// What a new queue pair is like.
 #[derive(Clone, Copy, Debug)]
 pub struct PairFacts {
@@ -141,6 +212,7 @@ pub struct PairFacts {
 /// | `destroy_pair` | The pair no longer touches any memory that was posted to it. |
 /// | `poll` | A request is reported only once the card has finished with its memory. The device then reads or reuses that. |
 /// | `create_pair`, `largest_request` | The sizes are true. The device keeps to them, and to `depth`, when it posts. |
+/// | `poll_shared`, `pin`, `abilities` | The same as for `poll`, `deregister` and the sizes. |
 /// | `announce`, `arm`, `descriptor`, `failure` | Nothing. |
 ///
 /// An endpoint takes the word of `poll` that an RDMA read has filled a buffer. So it offers its
@@ -186,5 +258,48 @@ pub trait Adapter: Registrar {
     /// Why the card as a whole has stopped working, if it has and can tell.
     fn failure(&mut self) -> Option<Error> {
         None
+    }
+
+    /// Which of the methods below it has, and its quirks.
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
+    /// Like `create_pair`, for a pair that receives into the shared queue.
+    fn create_sharing_pair(&mut self, _depth: u32) -> Result<(Self::Pair, PairFacts)> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    /// Adds a buffer to the shared queue. Its completion names `index`, even if its pair is gone.
+    ///
+    /// # Safety
+    /// The card may write `buffer` until that completion, or until no pair shares the queue. The
+    /// queue has room.
+    unsafe fn post_shared(&mut self, _index: u32, _buffer: Piece) {}
+
+    /// [`poll`](Self::poll), for a card that may have a shared queue.
+    #[inline]
+    fn poll_shared(&mut self, batch: &mut Batch) {
+        let mut completions = Completions::new();
+        self.poll(&mut completions);
+        for &completion in &completions {
+            let buffer = None;
+            _ = batch.push_back(Reported { completion, buffer });
+        }
+    }
+
+    /// Adds a signalled request, which starts only when the pair's earlier reads and atomics have
+    /// ended.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post).
+    unsafe fn post_change(&mut self, _pair: &mut Self::Pair, _change: Change<'_>, _remote: Piece) {}
+
+    /// Like [`register`](Registrar::register). If `in_order`, peers' writes land as they were sent.
+    ///
+    /// # Safety
+    /// Any part of `span` that the card is asked to use, by us or by a peer, is valid for `access`.
+    unsafe fn pin(&mut self, _span: Span, _access: Access, _in_order: bool) -> Result<Pin> {
+        Err(ErrorKind::Unsupported.into())
     }
 }

@@ -1,17 +1,20 @@
 //! One queue pair as a stream of messages: its buffers, its credits and its send queue.
 //!
 //! Every message fills one of the peer's receive buffers and so costs a credit. Its immediate word
-//! says what it is, and returns the credits that we owe.
+//! says what it is, and returns the credits that we owe. Where the buffers are shared, credits only
+//! bound one link's part of them, and the sender's card waits if none is left.
 
 use alloc::collections::VecDeque;
 
+use tagwire_core::device::Direction;
 use tagwire_core::handshake::Greeting;
 use tagwire_core::{Result, error};
 use zerocopy::IntoBytes;
 
-use super::buffers::{Buffers, SendBuffers};
+use super::buffers::{Buffers, Pools, SendBuffers};
+use super::card::Card;
 use super::settings::{MIN_SLOT_SIZE, MIN_SLOTS};
-use super::{Adapter, PairFacts, Tuning, Work};
+use super::{Access, Adapter, PairFacts, Piece, Tuning, Work};
 
 /// What a message is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +24,17 @@ pub(super) enum Kind {
     Greeting,
     /// The sender has ended the link.
     Goodbye,
+    Note,
 }
+
+/// The length, the immediate word and any shared buffer of a message that has arrived.
+pub(super) type Arrival = (u32, u32, Option<u32>);
 
 const KIND_SHIFT: u32 = 24;
 const CREDIT_MASK: u32 = 0xffff;
+// In the immediate word of a greeting. The first release sets neither, and ignores both.
+const TAKES_NOTES: u32 = 1 << 16;
+const NEEDS_SPOT: u32 = 1 << 17;
 
 // The last credit is kept for the goodbye and the one before for returning credits, so that two
 // peers that have each filled the other's buffers can still free them.
@@ -49,8 +59,8 @@ struct Awaited {
 pub(super) struct Channel<A: Adapter> {
     pair: A::Pair,
     facts: PairFacts,
-    /// `depth` receive buffers, then a short one from which greetings are sent.
-    receive_buffers: Buffers,
+    /// `depth` receive buffers, unless the pair uses the shared queue.
+    own_buffers: Option<Buffers>,
     depth: u32,
     next_arrival: u32,
     /// The longest message that fits both sides' buffers.
@@ -59,33 +69,32 @@ pub(super) struct Channel<A: Adapter> {
     owed: u32,
     in_flight: u32,
     unsignalled: u32,
+    /// How many send buffers it holds.
+    held: u32,
     awaited: VecDeque<Awaited>,
     /// The calls of `age` that the oldest of those has been first in line for.
     age: u32,
+    /// The bits that the peer's greetings had.
+    wishes: u32,
+    /// Where our probes write, if our card needs that.
+    spot: Option<Piece>,
+    owes_probe: bool,
 }
 
 impl<A: Adapter> Channel<A> {
-    /// Makes a queue pair, and posts all of its receive buffers.
-    pub fn new(card: &mut A, tuning: &Tuning) -> Result<Self> {
-        let (depth, size) = (tuning.slots, tuning.slot_size);
+    /// Makes a queue pair that `shares` the receive queue, or else posts buffers of its own.
+    pub fn new(card: &mut Card<A>, tuning: &Tuning, shares: bool) -> Result<Self> {
+        let depth = tuning.slots;
         let mut awaited = VecDeque::new();
         awaited.try_reserve_exact(depth as usize)?;
-        let receive_buffers = Buffers::new(card, size, depth as usize * size + Greeting::LEN)?;
-        let (mut pair, facts) = match card.create_pair(depth) {
-            Ok(created) => created,
-            Err(error) => {
-                receive_buffers.free(card);
-                return Err(error);
-            }
+        let ((pair, facts), own_buffers) = match shares {
+            true => (card.adapter.create_sharing_pair(depth)?, None),
+            false => Self::with_buffers(card, tuning).map(|(pair, all)| (pair, Some(all)))?,
         };
-        for index in 0..depth {
-            // SAFETY: the buffers outlive the pair, whose queue holds `depth` buffers.
-            unsafe { card.post_receive(&mut pair, receive_buffers.piece(index, size)) };
-        }
         Ok(Self {
             pair,
             facts,
-            receive_buffers,
+            own_buffers,
             depth,
             next_arrival: 0,
             message_len: MIN_SLOT_SIZE,
@@ -93,35 +102,83 @@ impl<A: Adapter> Channel<A> {
             owed: depth - MIN_SLOTS,
             in_flight: 0,
             unsignalled: 0,
+            held: 0,
             awaited,
             age: 0,
+            wishes: 0,
+            spot: None,
+            owes_probe: false,
         })
     }
 
-    pub fn destroy(self, card: &mut A, pool: &mut SendBuffers) {
-        card.destroy_pair(self.pair);
-        self.receive_buffers.free(card);
+    fn with_buffers(
+        card: &mut Card<A>,
+        tuning: &Tuning,
+    ) -> Result<((A::Pair, PairFacts), Buffers)> {
+        let (depth, size, adapter) = (tuning.slots, tuning.slot_size, &mut card.adapter);
+        if card.room.is_tight() {
+            return Err(error!(
+                Exhausted,
+                "the completion queue has no room for more receives"
+            ));
+        }
+        let buffers = Buffers::new(adapter, size, depth, Access::empty())?;
+        let (mut pair, facts) = match adapter.create_pair(depth) {
+            Ok(created) => created,
+            Err(error) => {
+                buffers.free(adapter);
+                return Err(error);
+            }
+        };
+        for index in 0..depth {
+            // SAFETY: the buffers outlive the pair, whose queue holds `depth` buffers.
+            unsafe { adapter.post_receive(&mut pair, buffers.piece(index, size)) };
+        }
+        card.room.take(depth);
+        Ok(((pair, facts), buffers))
+    }
+
+    pub fn destroy(self, card: &mut Card<A>, pool: &mut SendBuffers) {
+        let receives = self.own_buffers.as_ref().map_or(0, |_| self.depth);
+        card.destroy_pair(self.pair, self.facts.number, self.in_flight + receives);
+        (self.own_buffers.into_iter()).for_each(|it| it.free(&mut card.adapter));
         for awaited in self.awaited {
             if let Held::Buffer(index) = awaited.held {
-                pool.free.push(index);
+                pool.give(index);
             }
         }
     }
 
+    #[inline]
     pub fn number(&self) -> u32 {
         self.facts.number
     }
 
-    /// Takes note of the size of the peer's buffers.
-    pub fn agree(&mut self, slot_size: u64) {
-        let size = slot_size.clamp(MIN_SLOT_SIZE as u64, self.receive_buffers.size() as u64);
-        self.message_len = size as usize;
+    pub fn shares(&self) -> bool {
+        self.own_buffers.is_none()
     }
 
-    /// Whether the send queue has room.
+    pub fn peer_takes_notes(&self) -> bool {
+        self.wishes & TAKES_NOTES != 0
+    }
+
+    pub fn peer_needs_spot(&self) -> bool {
+        self.wishes & NEEDS_SPOT != 0
+    }
+
+    pub fn set_spot(&mut self, spot: Piece) {
+        self.spot = Some(spot);
+    }
+
+    /// Takes note of the size of the peer's buffers.
+    pub fn agree(&mut self, theirs: u64, ours: usize) {
+        self.message_len = theirs.clamp(MIN_SLOT_SIZE as u64, ours as u64) as usize;
+    }
+
+    /// Whether the send queue and the completion queue have room.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.in_flight < self.depth
+    pub fn has_room(&self, card: &mut Card<A>) -> bool {
+        self.in_flight < self.depth && card.room.admits(self.awaited.is_empty())
     }
 
     /// Whether the peer's card has taken everything.
@@ -129,36 +186,43 @@ impl<A: Adapter> Channel<A> {
         self.in_flight == 0
     }
 
-    /// Adds a request to a send queue that has room. With something `held`, it is signalled.
+    /// Adds a request, for which there is room. With something `held`, it is signalled.
     ///
     /// # Safety
     /// The memory that `work` names stays valid until `complete` or `destroy` ends it.
     #[inline]
-    pub unsafe fn post(&mut self, card: &mut A, work: Work<'_>, held: Option<Held>) {
+    pub unsafe fn post(&mut self, card: &mut Card<A>, work: Work<'_>, held: Option<Held>) {
         self.in_flight += 1;
         self.unsignalled += 1;
+        card.room.take(1);
         // A full queue must have a completion to wait for.
-        let held = held.or((self.unsignalled >= self.depth / 2).then_some(Held::Nothing));
+        let is_due = self.unsignalled >= self.depth / 2 || card.room.is_tight();
+        let held = held.or(is_due.then_some(Held::Nothing));
         if let Some(held) = held {
             let covers = core::mem::take(&mut self.unsignalled);
             self.awaited.push_back(Awaited { covers, held });
         }
         // SAFETY: the caller's promise.
-        unsafe { card.post(&mut self.pair, work, held.is_some()) };
+        unsafe { card.adapter.post(&mut self.pair, work, held.is_some()) };
     }
 
     #[inline]
-    pub fn announce(&mut self, card: &mut A) {
-        card.announce(&mut self.pair);
+    pub fn announce(&mut self, card: &mut Card<A>) {
+        card.adapter.announce(&mut self.pair);
     }
 
     /// Accounts for a send completion, and returns what it held.
     #[inline]
-    pub fn complete(&mut self) -> Result<Held> {
+    pub fn complete(&mut self, card: &mut Card<A>, pool: &mut SendBuffers) -> Result<Held> {
         let awaited = self.awaited.pop_front();
         let awaited = awaited.ok_or_else(|| error!(Protocol, "the card completed a send twice"))?;
         self.in_flight -= awaited.covers;
+        card.room.give(awaited.covers);
         self.age = 0;
+        if let Held::Buffer(index) = awaited.held {
+            self.held -= 1;
+            pool.give(index);
+        }
         Ok(awaited.held)
     }
 
@@ -170,17 +234,42 @@ impl<A: Adapter> Channel<A> {
     }
 
     /// Makes sure that a completion will come, which tells whether the peer's card is there.
-    pub fn probe(&mut self, card: &mut A) {
-        if self.awaited.is_empty() {
-            // SAFETY: a probe names no memory. Less than half of the queue is in use.
-            unsafe { self.post(card, Work::Probe, Some(Held::Nothing)) };
-            self.announce(card);
+    pub fn probe(&mut self, card: &mut Card<A>, pools: &Pools) {
+        self.owes_probe = false;
+        if !self.awaited.is_empty() {
+            return;
+        }
+        let work = match (card.abilities.needs_spot, self.spot) {
+            _ if !self.has_room(card) => None,
+            (false, _) => Some(Work::Probe),
+            (true, Some(remote)) => Some(Work::Transfer {
+                direction: Direction::Write,
+                local: pools.filler(),
+                remote,
+            }),
+            (true, None) => (self.credits > KEPT_FROM_BYTES).then(|| Work::Inline {
+                immediate: self.spend(Kind::Bytes),
+                parts: [&[], &[]],
+            }),
+        };
+        match work {
+            // SAFETY: the filler outlives the pair, and the others name no memory.
+            Some(work) => unsafe { self.post(card, work, Some(Held::Nothing)) },
+            None => self.owes_probe = true,
+        }
+        self.announce(card);
+    }
+
+    #[inline]
+    pub fn probe_if_owed(&mut self, card: &mut Card<A>, pools: &Pools) {
+        if self.owes_probe {
+            self.probe(card, pools);
         }
     }
 
     #[inline]
-    fn may_send(&self, kept: u32) -> bool {
-        self.credits > kept && self.has_room()
+    fn may_send(&self, card: &mut Card<A>, kept: u32) -> bool {
+        self.credits > kept && self.has_room(card)
     }
 
     /// Spends a credit, and returns the immediate word of the message that it pays for.
@@ -191,48 +280,71 @@ impl<A: Adapter> Channel<A> {
     }
 
     #[inline]
-    fn post_inline(&mut self, card: &mut A, kind: Kind, parts: [&[u8]; 2], held: Option<Held>) {
+    fn post_inline(
+        &mut self,
+        card: &mut Card<A>,
+        kind: Kind,
+        parts: [&[u8]; 2],
+        held: Option<Held>,
+    ) {
         let immediate = self.spend(kind);
         // SAFETY: the bytes are copied.
         unsafe { self.post(card, Work::Inline { immediate, parts }, held) };
+        self.announce(card);
+    }
+
+    /// A send buffer, if a message may leave now.
+    #[inline]
+    fn take_buffer(&self, card: &mut Card<A>, pool: &mut SendBuffers) -> Option<u32> {
+        let may_send = self.may_send(card, KEPT_FROM_BYTES);
+        may_send.then(|| pool.take(self.held, &mut card.room))?
     }
 
     #[inline]
-    fn post_buffer(&mut self, card: &mut A, pool: &SendBuffers, index: u32, len: usize) {
-        let (immediate, local) = (self.spend(Kind::Bytes), pool.buffers.piece(index, len));
-        let work = Work::Send { immediate, local };
+    fn post_buffer(&mut self, card: &mut Card<A>, immediate: u32, index: u32, local: Piece) {
+        self.held += 1;
         // SAFETY: the buffer stays out of the pool, which outlives the pair, until it completes.
-        unsafe { self.post(card, work, Some(Held::Buffer(index))) };
+        unsafe {
+            self.post(
+                card,
+                Work::Send { immediate, local },
+                Some(Held::Buffer(index)),
+            )
+        };
+        self.announce(card);
     }
 
     /// Sends at most [`MIN_SLOT_SIZE`] bytes as one message, or nothing.
     #[inline]
-    pub fn send(&mut self, card: &mut A, pool: &mut SendBuffers, parts: [&[u8]; 2]) -> bool {
+    pub fn send(
+        &mut self,
+        card: &mut Card<A>,
+        pool: &mut SendBuffers,
+        kind: Kind,
+        parts: [&[u8]; 2],
+    ) -> bool {
         let len = parts[0].len() + parts[1].len();
-        if !self.may_send(KEPT_FROM_BYTES) || len > self.message_len {
-            return false;
-        }
-        if len <= self.facts.inline {
-            self.post_inline(card, Kind::Bytes, parts, None);
-        } else {
-            let Some(index) = pool.free.pop() else {
-                return false;
-            };
+        if len <= self.facts.inline && self.may_send(card, KEPT_FROM_BYTES) {
+            self.post_inline(card, kind, parts, None);
+        } else if len <= self.message_len
+            && let Some(index) = self.take_buffer(card, pool)
+        {
             pool.buffers.fill(index, 0, parts[0]);
             pool.buffers.fill(index, parts[0].len(), parts[1]);
-            self.post_buffer(card, pool, index, len);
+            let immediate = self.spend(kind);
+            self.post_buffer(card, immediate, index, pool.buffers.piece(index, len));
+        } else {
+            return false;
         }
-        self.announce(card);
         true
     }
 
     /// Sends as much of `parts` as there are credits and buffers for.
-    pub fn write(&mut self, card: &mut A, pool: &mut SendBuffers, parts: &[&[u8]]) -> usize {
+    pub fn write(&mut self, card: &mut Card<A>, pool: &mut SendBuffers, parts: &[&[u8]]) -> usize {
         let mut parts = parts.iter().copied().filter(|part| !part.is_empty());
         let (mut rest, mut written) = (parts.next(), 0);
         while rest.is_some()
-            && self.may_send(KEPT_FROM_BYTES)
-            && let Some(index) = pool.free.pop()
+            && let Some(index) = self.take_buffer(card, pool)
         {
             let mut len = 0;
             while len < self.message_len
@@ -247,63 +359,75 @@ impl<A: Adapter> Channel<A> {
                     Some(later)
                 };
             }
-            self.post_buffer(card, pool, index, len);
             // The card sends this buffer while we fill the next.
-            self.announce(card);
+            let immediate = self.spend(Kind::Bytes);
+            self.post_buffer(card, immediate, index, pool.buffers.piece(index, len));
             written += len;
         }
         written
     }
 
-    /// Sends a greeting, if there is room. Each side sends one only when its last was answered, so
-    /// one buffer serves them all.
-    pub fn greet(&mut self, card: &mut A, greeting: &Greeting) -> bool {
-        if !self.may_send(KEPT_FROM_BYTES) {
+    /// Sends a greeting, if there is room.
+    pub fn greet(
+        &mut self,
+        card: &mut Card<A>,
+        pool: &mut SendBuffers,
+        greeting: &Greeting,
+    ) -> bool {
+        let Some(index) = self.take_buffer(card, pool) else {
             return false;
-        }
-        self.receive_buffers
-            .fill(self.depth, 0, greeting.as_bytes());
-        let local = self.receive_buffers.piece(self.depth, Greeting::LEN);
-        let immediate = self.spend(Kind::Greeting);
-        // SAFETY: the buffers outlive the pair.
-        unsafe { self.post(card, Work::Send { immediate, local }, Some(Held::Nothing)) };
-        self.announce(card);
+        };
+        pool.buffers.fill(index, 0, greeting.as_bytes());
+        let spot = if card.abilities.needs_spot {
+            NEEDS_SPOT
+        } else {
+            0
+        };
+        let immediate = self.spend(Kind::Greeting) | TAKES_NOTES | spot;
+        self.post_buffer(
+            card,
+            immediate,
+            index,
+            pool.buffers.piece(index, Greeting::LEN),
+        );
         true
     }
 
     /// Sends the last message, if there is room.
-    pub fn say_goodbye(&mut self, card: &mut A) -> bool {
-        let possible = self.may_send(0);
+    pub fn say_goodbye(&mut self, card: &mut Card<A>) -> bool {
+        let possible = self.may_send(card, 0);
         if possible {
             self.post_inline(card, Kind::Goodbye, [&[], &[]], Some(Held::Nothing));
-            self.announce(card);
         }
         possible
     }
 
     /// Returns credits in a message of their own, if many have found no other to travel with.
     #[inline]
-    pub fn return_credits(&mut self, card: &mut A) {
-        if self.owed >= self.depth / 2 && self.may_send(KEPT_FROM_RETURNS) {
+    pub fn return_credits(&mut self, card: &mut Card<A>) {
+        if self.owed >= self.depth / 2 && self.may_send(card, KEPT_FROM_RETURNS) {
             self.post_inline(card, Kind::Bytes, [&[], &[]], None);
-            self.announce(card);
         }
     }
 
-    /// Lends `take` the message that a receive completion reported, then posts its buffer again.
+    /// Lends `take` the message that a receive completion reported. A buffer of the pair's own is
+    /// then posted again, and a shared one is left to the caller.
     #[inline]
     pub fn receive<T>(
         &mut self,
-        card: &mut A,
-        len: u32,
-        immediate: u32,
+        card: &mut Card<A>,
+        pools: &Pools,
+        (len, immediate, shared): Arrival,
         take: impl FnOnce(Kind, &[u8]) -> T,
     ) -> Result<T> {
-        let kinds = [Kind::Bytes, Kind::Greeting, Kind::Goodbye];
+        let kinds = [Kind::Bytes, Kind::Greeting, Kind::Goodbye, Kind::Note];
         let kind = kinds.get((immediate >> KIND_SHIFT) as usize);
-        let index = self.next_arrival;
-        // SAFETY: receives complete in order, and this one is posted again only below.
-        let bytes = unsafe { self.receive_buffers.bytes(index, len as usize) };
+        let buffer = match &self.own_buffers {
+            Some(own) => Some((own, self.next_arrival)),
+            None => pools.shared.as_ref().zip(shared),
+        };
+        // SAFETY: the buffer has completed, as a pair's own do in order, and is posted again later.
+        let bytes = buffer.and_then(|(all, index)| unsafe { all.bytes(index, len as usize) });
         let (Some(&kind), Some(bytes), true) = (kind, bytes, self.owed < self.depth) else {
             return Err(error!(
                 Protocol,
@@ -312,16 +436,16 @@ impl<A: Adapter> Channel<A> {
         };
         let taken = take(kind, bytes);
 
-        let buffer = self
-            .receive_buffers
-            .piece(index, self.receive_buffers.size());
-        // SAFETY: the buffers outlive the pair, and the buffer has just left its queue.
-        unsafe { card.post_receive(&mut self.pair, buffer) };
-        self.next_arrival = if index + 1 == self.depth {
-            0
-        } else {
-            index + 1
-        };
+        if let Some(own) = &self.own_buffers {
+            let buffer = own.piece(self.next_arrival, own.size());
+            // SAFETY: the buffers outlive the pair, and the buffer has just left its queue.
+            unsafe { card.adapter.post_receive(&mut self.pair, buffer) };
+            self.next_arrival += 1;
+            if self.next_arrival == self.depth {
+                self.next_arrival = 0;
+            }
+        }
+        self.wishes |= immediate & (TAKES_NOTES | NEEDS_SPOT);
         self.credits = self.credits.saturating_add(immediate & CREDIT_MASK);
         self.owed += 1;
         Ok(taken)

@@ -2,7 +2,9 @@
 
 use tagwire_core::address::Routes;
 use tagwire_core::handshake::Refusal;
-use tagwire_core::{Address, Descriptor, Error, Instant, Result};
+use tagwire_core::{Address, Descriptor, Error, ErrorKind, Instant, Result};
+
+use super::path::End;
 
 /// News from a [`Connector`]. Pairs are named by their numbers.
 #[derive(Debug)]
@@ -38,6 +40,22 @@ pub trait Connector<A>: Send {
 
     /// The pair, in whatever state, is about to be destroyed.
     fn hang_up(&mut self, adapter: &mut A, now: Instant, pair: u32);
+
+    /// Whether the peer of the last [`Event::Called`] or [`Event::Connected`] waits for ever when
+    /// we have no receive buffer. Only then may its pair use a shared queue.
+    fn peer_is_patient(&self) -> bool {
+        false
+    }
+
+    /// Our end of a further pair to a peer, for which the device does the talking.
+    fn describe(&mut self, _adapter: &mut A, _pair: u32) -> Result<End> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    /// Connects such a pair.
+    fn join(&mut self, _adapter: &mut A, _local: &End, _remote: &End) -> Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
 
     /// Makes progress, until there is news or nothing more to do.
     fn next_event(&mut self, adapter: &mut A, now: Instant) -> Option<Event>;

@@ -9,7 +9,7 @@ use tagwire_core::datagram::{self, Carrier, Fault, Inbox, Manager, Packet};
 use tagwire_core::device::Link;
 use tagwire_core::handshake::Refusal;
 use tagwire_core::settings::Settings;
-use tagwire_core::{Address, Descriptor, Instant, Platform, Result, error};
+use tagwire_core::{Address, Descriptor, ErrorKind, Instant, Platform, Result, error};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::path::{End, Paths, Steer};
@@ -17,6 +17,10 @@ use super::{Adapter, Connector, Event};
 
 /// Tells the managers that connect queue pairs from those that open links of their own.
 const TERMS: u64 = u64::from_be_bytes(*b"rc pairs");
+
+/// A RoCE card looks for its peer's Ethernet address within a system call, for up to a second. After
+/// so many of those have timed out, and none has succeeded, no more peers are allowed to hold us up.
+const MOST_TIMEOUTS: u32 = 4;
 
 /// Several descriptors as one.
 pub trait Watch: Send {
@@ -46,6 +50,11 @@ pub struct DatagramConnector<C: Carrier> {
     caller: Option<End>,
     /// A pair that was just accepted.
     accepted: Option<u32>,
+    /// Our partition key, or 0 if it is not known.
+    partition: u16,
+    peer_is_patient: bool,
+    /// How many attempts to join a pair have timed out; `None` once one has succeeded.
+    timeouts: Option<u32>,
 }
 
 impl<C: Carrier> DatagramConnector<C> {
@@ -66,13 +75,43 @@ impl<C: Carrier> DatagramConnector<C> {
             opening: Vec::new(),
             caller: None,
             accepted: None,
+            partition: 0,
+            peer_is_patient: false,
+            timeouts: Some(0),
         })
+    }
+
+    /// Tells it the key at the port's `pkey_index`, and the traffic class that suits the port.
+    pub fn on_port(mut self, partition: u16, traffic_class: u8) -> Self {
+        self.partition = partition;
+        self.paths.prefer_traffic_class(traffic_class);
+        self
+    }
+
+    fn join_ends(&mut self, adapter: &mut impl Steer, local: &End, remote: &End) -> Result<()> {
+        if self.timeouts >= Some(MOST_TIMEOUTS) {
+            return Err(error!(
+                Unreachable,
+                "the port has found no peer's Ethernet address; check its network"
+            ));
+        }
+        let mut joined = Ok(());
+        // One look-up may be lost on a network that works.
+        for _ in 0..2 {
+            joined = self.paths.join(adapter, local, remote);
+            match joined.as_ref().map_err(|error| error.kind()) {
+                Err(ErrorKind::TimedOut) => self.timeouts = self.timeouts.map(|it| it + 1),
+                _ => break,
+            }
+        }
+        joined.inspect(|()| self.timeouts = None)
     }
 
     /// Our end of a new connection, for which there is then room in `opening`.
     fn new_end(&mut self, adapter: &impl Steer, pair: u32) -> Result<End> {
         self.opening.try_reserve(1)?;
-        Ok(End::new(&adapter.port(), pair, self.platform.random()?))
+        let end = End::new(&adapter.port(), pair, self.platform.random()?);
+        Ok(end.in_partition(self.partition))
     }
 
     fn end_of(&self, connection: Link) -> Option<End> {
@@ -109,6 +148,7 @@ impl<C: Carrier> DatagramConnector<C> {
         match news {
             datagram::Event::Requested { link, private, .. } => {
                 self.caller = End::read_from_bytes(&private).ok();
+                self.peer_is_patient = self.caller.is_some_and(|it| it.partition().is_some());
                 if self.caller.is_none() {
                     self.manager.refuse(now, link, Refusal::Sizes);
                 }
@@ -118,7 +158,10 @@ impl<C: Carrier> DatagramConnector<C> {
                 let local = self.end_of(link)?;
                 let joined = End::read_from_bytes(&private)
                     .map_err(|_| error!(Protocol, "the peer named no queue pair"))
-                    .and_then(|remote| self.paths.join(adapter, &local, &remote));
+                    .and_then(|remote| {
+                        self.peer_is_patient = remote.partition().is_some();
+                        self.join_ends(adapter, &local, &remote)
+                    });
                 Some(match joined {
                     Ok(()) => Event::Connected(local.pair()),
                     Err(error) => Event::Ended(local.pair(), error),
@@ -178,18 +221,22 @@ impl<A: Adapter + Steer, C: Carrier> Connector<A> for DatagramConnector<C> {
                 .caller
                 .take()
                 .ok_or_else(|| error!(Closed, "no one is calling"))?;
-            self.paths.join(adapter, &end, &caller)?;
+            // A caller that cannot reach us still gets our end, from which it can tell why.
+            let can_talk = end.check(&caller).is_ok();
+            if can_talk {
+                self.join_ends(adapter, &end, &caller)?;
+            }
             self.manager.accept(now, connection, end.as_bytes())?;
             self.opening.push(Opening { connection, end });
-            Ok(())
+            Ok(can_talk)
         });
         match accepted {
             // The caller's pair is not ready yet, but a callee only ever answers it.
-            Ok(()) => self.accepted = Some(pair),
+            Ok(can_talk) => self.accepted = can_talk.then_some(pair),
             Err(_) => self.manager.refuse(now, connection, Refusal::Sizes),
         }
         self.transmit();
-        accepted
+        accepted.map(drop)
     }
 
     fn refuse(&mut self, _: &mut A, now: Instant, call: u64, refusal: Refusal) {
@@ -204,6 +251,18 @@ impl<A: Adapter + Steer, C: Carrier> Connector<A> for DatagramConnector<C> {
     fn hang_up(&mut self, _: &mut A, now: Instant, pair: u32) {
         self.accepted.take_if(|accepted| *accepted == pair);
         self.forget(now, pair);
+    }
+
+    fn peer_is_patient(&self) -> bool {
+        self.peer_is_patient
+    }
+
+    fn describe(&mut self, adapter: &mut A, pair: u32) -> Result<End> {
+        Ok(End::new(&adapter.port(), pair, self.platform.random()?))
+    }
+
+    fn join(&mut self, adapter: &mut A, local: &End, remote: &End) -> Result<()> {
+        self.join_ends(adapter, local, remote)
     }
 
     fn next_event(&mut self, adapter: &mut A, now: Instant) -> Option<Event> {

@@ -10,6 +10,7 @@ mod adapter;
 pub mod alarm;
 #[allow(unsafe_code)]
 mod buffers;
+mod card;
 #[allow(unsafe_code)]
 mod channel;
 mod connector;
@@ -17,25 +18,35 @@ mod datagram;
 #[allow(unsafe_code)]
 mod direct;
 mod kernel;
+#[allow(unsafe_code)]
+mod keys;
 mod links;
+mod note;
 mod opening;
 pub mod path;
+#[allow(unsafe_code)]
+mod reach;
+mod regions;
 pub mod settings;
+#[allow(unsafe_code)]
+mod side;
+mod sides;
 mod syndrome;
+mod tending;
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use tagwire_core::address::Routes;
-use tagwire_core::device::{Device, Direction, Exposure, Flow, Limits, Link, Sink};
-use tagwire_core::memory::Span;
-use tagwire_core::settings::SILENCE_TIMEOUT;
-use tagwire_core::{Address, Descriptor, Error, Instant, Peer, Platform, Result, error};
+use tagwire_core::device::{Device, Direction, Exposure, Limits, Link, Reach, Sink};
+use tagwire_core::memory::{Span, try_push};
+use tagwire_core::{Address, Descriptor, Instant, Peer, Platform, Result, error};
 
 pub use adapter::{
-    Access, Adapter, Completion, Completions, Outcome, PairFacts, Piece, Registrar, Registration,
-    Work,
+    Abilities, Access, Adapter, Batch, Change, Completion, Completions, Outcome, PairFacts, Piece,
+    Pin, Registrar, Registration, Reported, Work,
 };
 pub use connector::{Connector, Event};
 pub use datagram::{DatagramConnector, Watch};
@@ -43,34 +54,34 @@ pub use kernel::{KernelConnector, PRIVATE_LEN, Signal, Switchboard};
 pub use settings::{SETTINGS, Tuning};
 pub use syndrome::Syndrome;
 
-use buffers::SendBuffers;
-use channel::{Held, Kind};
-use direct::Direct;
-use links::{Links, State};
+use buffers::Pools;
+use card::Card;
+use channel::Kind;
+use direct::{Direct, STRIPED};
+use links::{Links, RAILS, State};
 
-/// The pool has enough send buffers to fill this many links.
-const BUSY_LINKS: u32 = 4;
-/// Below this size, copying a buffer is taken to cost less than registering it on both sides.
-const DIRECT: usize = 64 << 10;
-/// How often a sleeper looks at a card that cannot wake it.
+/// From this size a direct transfer pays, if neither side has to register memory for it.
+const DIRECT: usize = 32 << 10;
+/// How often a sleeper looks for what cannot wake it.
 const LOOK_INTERVAL: Duration = Duration::from_millis(1);
+/// The same, while the second rail is moving bytes.
+const RAIL_INTERVAL: Duration = Duration::from_micros(100);
 /// How long a device that is dropped waits for its goodbyes to leave.
 const LINGER: Duration = Duration::from_millis(200);
 
-/// A device over the queue pairs of one card.
+/// A device over the queue pairs of a card.
 pub struct Rdma<A: Adapter, C: Connector<A>> {
     name: &'static str,
     connector: C,
-    card: A,
+    /// One for each rail. The first carries the streams.
+    cards: Vec<Card<A>>,
     tuning: Tuning,
     platform: Arc<dyn Platform>,
     local: Option<Address>,
-    pool: ManuallyDrop<SendBuffers>,
+    pools: ManuallyDrop<Pools>,
     links: Links<A>,
     direct: Direct,
-    /// Taken from the card, and not yet acted on.
-    completions: Completions,
-    /// Pairs destroyed since the completion queue was last empty, which may still take up room.
+    /// Links destroyed since the completion queue was last empty, which may still take up room.
     departed: u32,
     next_probe: Instant,
 }
@@ -79,158 +90,59 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     /// Makes the device called `name`. The `card` was opened with the same `tuning`.
     pub fn new(
         name: &'static str,
-        mut card: A,
+        card: A,
         connector: C,
         tuning: Tuning,
         platform: Arc<dyn Platform>,
     ) -> Result<Self> {
-        let pool = SendBuffers::new(&mut card, tuning.slot_size, BUSY_LINKS * tuning.slots)?;
+        let mut cards = Vec::new();
+        try_push(&mut cards, Card::new(card, &tuning, &platform)?)?;
+        let pools = Pools::new(&mut cards[0].adapter, &tuning)?;
         Ok(Self {
             name,
             connector,
-            card,
+            cards,
             tuning,
             platform,
             local: None,
-            pool: ManuallyDrop::new(pool),
+            pools: ManuallyDrop::new(pools),
             links: Links::default(),
             direct: Direct::default(),
-            completions: Completions::new(),
             departed: 0,
             next_probe: Instant(0),
         })
     }
 
-    /// Whether there are completions to act on.
+    /// Adds a second rail, which carries half of each long transfer. Call it before `start`.
+    pub fn add_rail(&mut self, card: A) -> Result<()> {
+        if self.cards.len() == RAILS || card.abilities().shared_slots == 0 {
+            return Err(error!(
+                Unsupported,
+                "there can be one further rail, with a shared receive queue"
+            ));
+        }
+        try_push(
+            &mut self.cards,
+            Card::new(card, &self.tuning, &self.platform)?,
+        )
+    }
+
+    /// Whether more of a link's stream may leave. Notes go first: so a peer learns that a region has
+    /// ended before it can hear of a new one with the same key.
     #[inline]
-    fn refill(&mut self) -> bool {
-        if self.completions.is_empty() {
-            self.card.poll(&mut self.completions);
-            if self.completions.is_empty() {
-                self.departed = 0;
-                return false;
-            }
+    fn is_clear(&mut self, link: Link) -> bool {
+        if self.cards[0].keys.has_revoked() {
+            self.withdraw_regions();
         }
-        true
+        match self.links.open(link).map(|entry| entry.has_notes()) {
+            Some(true) => self.settle(link),
+            clear => return clear.is_some(),
+        }
+        !self.links.table[link].has_notes()
     }
 
-    #[inline]
-    fn complete(&mut self, link: Link, outcome: Outcome, sink: &mut dyn Sink) -> Result<Flow> {
-        let table = &mut self.links.table;
-        let peer = table.live(link).map(|(peer, _)| peer);
-        let entry = &mut table[link];
-        let (card, channel) = (&mut self.card, &mut entry.channel);
-        let reader = peer.filter(|_| matches!(entry.state, State::Open));
-        match (outcome, reader) {
-            (Outcome::Received { len, immediate }, Some(peer)) => {
-                let deliver = |kind, bytes: &[u8]| match kind {
-                    Kind::Bytes if bytes.is_empty() => Ok(Flow::More),
-                    Kind::Bytes => Ok(sink.receive(peer, bytes)),
-                    Kind::Goodbye => Err(error!(PeerLost, "the peer ended the link")),
-                    Kind::Greeting => Err(error!(Protocol, "the peer greeted an open link")),
-                };
-                return channel.receive(card, len, immediate, deliver)?;
-            }
-            (Outcome::Received { len, immediate }, None) => {
-                self.hear(link, len, immediate, sink)?
-            }
-            (Outcome::Sent, _) => match channel.complete()? {
-                Held::Nothing => {}
-                Held::Buffer(index) => self.pool.free.push(index),
-                Held::Transfer(index) => {
-                    if let Some(ticket) = self.direct.finish(card, index) {
-                        sink.transferred(ticket, true);
-                    }
-                }
-            },
-            (Outcome::Failed(syndrome), _) => {
-                let name = self.name;
-                return Err(card.failure().unwrap_or_else(|| match reader {
-                    Some(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
-                    None => error!(Unreachable, "the {name} link did not open: {syndrome}"),
-                }));
-            }
-        }
-        Ok(Flow::More)
-    }
-
-    /// Sends whatever a link was keeping for lack of room or credit.
-    #[inline]
-    fn settle(&mut self, link: Link) {
-        let entry = &mut self.links.table[link];
-        let (card, channel) = (&mut self.card, &mut entry.channel);
-        if let Some(greeting) = &entry.unsent {
-            if !(entry.connected && channel.greet(card, greeting)) {
-                return;
-            }
-            entry.unsent = None;
-        }
-        match &mut entry.state {
-            State::Open => {
-                channel.return_credits(card);
-                if !entry.waiting.is_empty() {
-                    self.direct.pump(card, channel, &mut entry.waiting);
-                }
-            }
-            State::Closing { said_goodbye: true } if channel.is_idle() => self.release(link),
-            State::Closing { said_goodbye: said } => *said = *said || channel.say_goodbye(card),
-            _ => {}
-        }
-    }
-
-    /// Reports a link as lost if the endpoint knows of it, and else forgets it.
-    #[cold]
-    fn fail(&mut self, link: Link, error: Error, sink: &mut dyn Sink) {
-        if !self.links.table.lose(link, error, sink) {
-            self.release(link);
-        }
-    }
-
-    /// Destroys a link's queue pair, and then what that may have been using.
-    fn release(&mut self, link: Link) {
-        let Some(entry) = self.links.remove(link) else {
-            return;
-        };
-        let pair = entry.channel.number();
-        (self.connector).hang_up(&mut self.card, self.platform.now(), pair);
-        entry.channel.destroy(&mut self.card, &mut self.pool);
-        self.direct.end_link(&mut self.card, link);
-        for completion in self.completions.iter_mut().filter(|it| it.pair == pair) {
-            completion.pair = 0;
-        }
-        self.departed += 1;
-    }
-
-    /// A card says nothing of a peer's death until it has something to send there.
-    fn probe_links(&mut self, now: Instant, sink: &mut dyn Sink) {
-        let failure = self.card.failure();
-        for link in self.links.table.numbers() {
-            let is_lost = self.links.table.is_lost(link);
-            let Some(entry) = self.links.table.get_mut(link).filter(|_| !is_lost) else {
-                continue;
-            };
-            // Counted in rounds, since time in which we did not look is no fault of the card's.
-            let unanswered = self.tuning.probe.saturating_mul(entry.channel.age());
-            let proof_is_overdue = match &mut entry.state {
-                State::Accepting(_, silence) => {
-                    silence.count(now, self.tuning.probe) > self.tuning.silence
-                }
-                _ => false,
-            };
-            match (&entry.state, &failure) {
-                (_, Some(error)) => self.fail(link, error.clone(), sink),
-                _ if unanswered > self.tuning.silence => {
-                    let (name, setting) = (self.name, SILENCE_TIMEOUT.name);
-                    let error = error!(PeerLost, "the {name} link completed nothing for {setting}");
-                    self.fail(link, error, sink);
-                }
-                _ if proof_is_overdue => self.release(link),
-                (State::Connecting(_) | State::Open, _) if entry.connected => {
-                    entry.channel.probe(&mut self.card);
-                }
-                _ => {}
-            }
-        }
+    fn second_rail_is_busy(&self) -> bool {
+        self.cards.get(1).is_some_and(|card| !card.room.is_unused())
     }
 }
 
@@ -248,12 +160,12 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
     }
 
     fn advertise(&mut self, routes: &mut Routes) {
-        self.connector.advertise(&mut self.card, routes);
+        self.connector.advertise(&mut self.cards[0].adapter, routes);
     }
 
     fn start(&mut self, local: &Address) -> Result<()> {
         self.local = Some(*local);
-        self.connector.start(&mut self.card, local)
+        self.connector.start(&mut self.cards[0].adapter, local)
     }
 
     fn connect(&mut self, peer: Peer, remote: &Address) -> Result<Link> {
@@ -266,93 +178,104 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
             return;
         };
         let works = entry.connected && !is_lost;
-        // Only the end of its queue pair stops a transfer at once.
-        if !works || self.direct.is_transferring(link) {
+        // Only the end of its queue pair stops these at once.
+        if !works || self.direct.is_transferring(link) || entry.exposures.outlive_clear() {
             return self.release(link);
         }
         entry.state = State::Closing {
             said_goodbye: false,
         };
+        self.end_sides(link);
+        self.links.table[link].exposures.clear(&mut self.cards);
         self.links.table.release(link);
-        self.direct.end_link(&mut self.card, link);
         self.settle(link);
     }
 
     #[inline]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
-        let (card, pool) = (&mut self.card, &mut self.pool);
-        (self.links.open(link)).is_some_and(|it| it.channel.send(card, pool, [header, payload]))
+        self.is_clear(link) && {
+            let (card, pool) = (&mut self.cards[0], &mut self.pools.send);
+            (self.links.table[link].channel).send(card, pool, Kind::Bytes, [header, payload])
+        }
     }
 
     fn write(&mut self, link: Link, parts: &[&[u8]]) -> usize {
-        let (card, pool) = (&mut self.card, &mut self.pool);
-        (self.links.open(link)).map_or(0, |it| it.channel.write(card, pool, parts))
+        if !self.is_clear(link) {
+            return 0;
+        }
+        let (card, pool) = (&mut self.cards[0], &mut self.pools.send);
+        self.links.table[link].channel.write(card, pool, parts)
     }
 
     fn drained(&mut self, link: Link) -> bool {
         let Some(entry) = self.links.open(link).filter(|it| !it.channel.is_idle()) else {
             return true;
         };
-        entry.channel.probe(&mut self.card);
+        entry.channel.probe(&mut self.cards[0], &self.pools);
         false
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
-        if !self.refill() {
-            return false;
+        let worked = self.poll_rail(0, sink);
+        if !worked {
+            self.departed = 0;
         }
-        while let Some(Completion { pair, outcome }) = self.completions.pop_front() {
-            let link = self.links.of_pair(pair);
-            let Some(link) = link.filter(|link| !self.links.table.is_lost(*link)) else {
-                continue;
-            };
-            match self.complete(link, outcome, sink) {
-                Err(error) => self.fail(link, error, sink),
-                Ok(flow) => {
-                    self.settle(link);
-                    if flow == Flow::Enough {
-                        break;
-                    }
-                }
-            }
-        }
-        true
+        worked | (self.second_rail_is_busy() && self.poll_rail(1, sink))
     }
 
     fn tick(&mut self, now: Instant, sink: &mut dyn Sink) -> bool {
         self.take_calls(now, sink);
+        if self.cards[0].keys.has_revoked() {
+            self.withdraw_regions();
+        }
+        let rooms = self.cards.iter_mut().map(|card| &mut card.room);
+        if rooms.fold(false, |any, room| {
+            any | core::mem::take(&mut room.was_short)
+        }) {
+            self.settle_all();
+        }
         if now >= self.next_probe {
             self.next_probe = now + self.tuning.probe;
             self.probe_links(now, sink);
         }
-        !self.links.table.is_empty() || self.departed > 0
+        !self.links.table.is_empty() || self.departed > 0 || self.second_rail_is_busy()
     }
 
     fn arm(&mut self) -> Option<Instant> {
         let mut until = self.connector.arm()?;
-        match self.descriptor() {
-            Some(_) => self.card.arm(),
-            None => until = until.min(self.platform.now() + LOOK_INTERVAL),
+        let can_wake = self.descriptor().is_some();
+        let must_look = |card: &Card<A>| card.room.was_short || card.keys.has_grants();
+        if self.second_rail_is_busy() {
+            until = until.min(self.platform.now() + RAIL_INTERVAL);
+        } else if !can_wake || self.cards.iter().any(must_look) {
+            until = until.min(self.platform.now() + LOOK_INTERVAL);
+        }
+        if can_wake {
+            self.cards[0].adapter.arm();
         }
         if !self.links.table.is_empty() {
             until = until.min(self.next_probe);
         }
-        (!self.refill()).then_some(until)
+        (!self.cards[0].refill()).then_some(until)
     }
 
     fn descriptor(&self) -> Option<Descriptor> {
-        self.connector.descriptor(&self.card)
+        self.connector.descriptor(&self.cards[0].adapter)
     }
 
     #[allow(unsafe_code)]
     unsafe fn expose(&mut self, link: Link, buffer: Span, way: Direction) -> Option<Exposure> {
-        self.links.open(link)?;
+        let entry = self.links.open(link).filter(|_| buffer.len > 0)?;
+        let has_second = (entry.extras.as_ref()).is_some_and(|it| it.theirs[1].is_some());
+        let cards = &mut self.cards[..=usize::from(has_second)];
         // SAFETY: the caller's promise.
-        unsafe { self.direct.expose(&mut self.card, link, buffer, way) }
+        unsafe { entry.exposures.add(cards, buffer, way) }
     }
 
     fn conceal(&mut self, link: Link, exposure: &Exposure) {
-        self.direct.conceal(&mut self.card, link, exposure);
+        if let Some(entry) = self.links.table.get_mut(link) {
+            entry.exposures.remove(&mut self.cards, exposure);
+        }
     }
 
     #[allow(unsafe_code)]
@@ -364,17 +287,27 @@ impl<A: Adapter, C: Connector<A>> Device for Rdma<A, C> {
         remote: &Exposure,
         ticket: u64,
     ) -> bool {
-        let Some(entry) = self.links.open(link) else {
+        if self.links.open(link).is_none() {
             return false;
-        };
-        let (card, queue) = (&mut self.card, (link, &mut entry.waiting));
+        }
+        let stripes = self.cards.len() > 1 && local.len >= STRIPED && self.side(link, 1).is_some();
+        let entry = &mut self.links.table[link];
+        let extras = entry.extras.as_mut().filter(|_| stripes);
+        let queues = (
+            link,
+            &mut entry.waiting,
+            extras.and_then(|it| it.ours[1].as_mut()),
+        );
         // SAFETY: the caller's promise.
         let queued = unsafe {
-            self.direct
-                .queue(card, queue, direction, local, remote, ticket)
+            (self.direct).queue(&mut self.cards, queues, (direction, local), remote, ticket)
         };
         self.settle(link);
         queued.is_some()
+    }
+
+    fn reach(&mut self) -> Option<&mut dyn Reach> {
+        Some(self)
     }
 }
 
@@ -391,6 +324,7 @@ impl<A: Adapter, C: Connector<A>> Drop for Rdma<A, C> {
         let until = self.platform.now() + LINGER;
         while !self.links.table.is_empty() && self.platform.now() < until {
             if !self.poll(&mut opening::NoEndpoint) {
+                self.settle_all();
                 self.platform.yield_now();
             }
         }
@@ -398,8 +332,8 @@ impl<A: Adapter, C: Connector<A>> Drop for Rdma<A, C> {
             .table
             .numbers()
             .for_each(|link| self.release(link));
-        // SAFETY: the pool is not used again.
-        let pool = unsafe { ManuallyDrop::take(&mut self.pool) };
-        pool.buffers.free(&mut self.card);
+        // SAFETY: the pools are not used again.
+        let pools = unsafe { ManuallyDrop::take(&mut self.pools) };
+        pools.free(&mut self.cards[0].adapter);
     }
 }

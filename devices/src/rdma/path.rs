@@ -9,7 +9,7 @@ use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Access;
-use super::settings::{ACK_TIMEOUT, SERVICE_LEVEL, TRAFFIC_CLASS};
+use super::settings::{ACK_TIMEOUT, PKEY, SERVICE_LEVEL, TRAFFIC_CLASS};
 
 /// What a port is plugged into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,8 @@ pub struct End {
 }
 
 const SEQUENCE_MASK: u32 = 0xff_ffff;
+/// The bit of a partition key that tells full members from limited ones, which only talk to those.
+pub const FULL_MEMBER: u16 = 0x8000;
 
 impl End {
     /// The end that queue pair `pair` of `port` makes. `random` picks its first packet number, so
@@ -97,7 +99,44 @@ impl End {
 
     /// The number of its queue pair.
     pub fn pair(&self) -> u32 {
-        self.pair.get()
+        self.pair.get() & SEQUENCE_MASK
+    }
+
+    /// Adds its partition key, in two bytes that the first release ignores.
+    pub(super) fn in_partition(mut self, key: u16) -> Self {
+        let [high, low] = key
+            .to_be_bytes()
+            .map(|byte| U32::new(u32::from(byte) << 24));
+        self.pair |= high;
+        self.first_sequence |= low;
+        self
+    }
+
+    /// Its partition key, unless it is of the first release.
+    pub(super) fn partition(&self) -> Option<u16> {
+        let bytes = [self.pair, self.first_sequence].map(|word| word.to_bytes()[0]);
+        Some(u16::from_be_bytes(bytes)).filter(|key| *key != 0)
+    }
+
+    /// Fails if no packet could pass between the two.
+    pub(super) fn check(&self, remote: &Self) -> Result<()> {
+        if remote.fabric != self.fabric {
+            return Err(error!(
+                Unreachable,
+                "the peer's port is on another kind of fabric than ours"
+            ));
+        }
+        let Some((ours, theirs)) = self.partition().zip(remote.partition()) else {
+            return Ok(());
+        };
+        if (ours ^ theirs) & !FULL_MEMBER != 0 || (ours | theirs) & FULL_MEMBER == 0 {
+            return Err(error!(
+                Unreachable,
+                "our partition key {ours:#06x} and the peer's {theirs:#06x} cannot talk; set {}",
+                PKEY.name
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -169,10 +208,10 @@ impl Transition {
     /// The state in which it works.
     pub const READY_TO_SEND: u8 = 3;
 
-    /// How often a packet is sent again. Credits keep a receiver ready, so that gets no more.
+    /// How often a packet is sent again.
     pub const RETRIES: u8 = 7;
-    /// The same for a receiver that is not ready; 7 would mean for ever.
-    pub const NOT_READY_RETRIES: u8 = 6;
+    /// The same for a receiver that is not ready, where 7 means for ever.
+    pub const NOT_READY_RETRIES: u8 = 7;
     /// The code for a pause of 0.64 ms between those.
     pub const NOT_READY_PAUSE: u8 = 12;
     /// How many routers a packet may cross.
@@ -204,7 +243,8 @@ pub trait Steer {
 #[derive(Clone, Copy, Debug)]
 pub struct Paths {
     service_level: u8,
-    traffic_class: u8,
+    /// `None` leaves it to the port.
+    traffic_class: Option<u8>,
     timeout: u8,
 }
 
@@ -213,35 +253,36 @@ impl Paths {
     pub fn new(settings: &Settings) -> Result<Self> {
         Ok(Self {
             service_level: settings.number(&SERVICE_LEVEL)? as u8,
-            traffic_class: settings.number(&TRAFFIC_CLASS)? as u8,
+            traffic_class: (settings.chosen(&TRAFFIC_CLASS))
+                .map(|_| settings.number(&TRAFFIC_CLASS).map(|class| class as u8))
+                .transpose()?,
             timeout: timeout_code(settings.time(&ACK_TIMEOUT)?),
         })
+    }
+
+    /// Takes this traffic class, unless the settings choose one.
+    pub(super) fn prefer_traffic_class(&mut self, class: u8) {
+        self.traffic_class.get_or_insert(class);
     }
 
     /// Takes our end from [`Transition::INIT`] to working with the `remote` one.
     pub fn join(&self, adapter: &mut impl Steer, local: &End, remote: &End) -> Result<()> {
         let port = adapter.port();
-        if remote.fabric != local.fabric {
-            let ours = port.fabric;
-            return Err(error!(
-                Unreachable,
-                "our port is on {ours:?} and the peer's is on another kind of fabric"
-            ));
-        }
+        local.check(remote)?;
         let other_subnet = remote.gid[..8] != local.gid[..8];
         let path = Transition {
             port: port.number,
             path_mtu: local.mtu.min(remote.mtu).max(1),
-            dest_qpn: remote.pair() & SEQUENCE_MASK,
+            dest_qpn: remote.pair(),
             rq_psn: remote.first_sequence.get() & SEQUENCE_MASK,
-            sq_psn: local.first_sequence.get(),
+            sq_psn: local.first_sequence.get() & SEQUENCE_MASK,
             reads: local.reads.min(remote.reads),
             timeout: self.timeout,
             dgid: remote.gid,
             dlid: remote.lid.get(),
             sgid_index: port.gid_index,
             is_global: port.always_global || remote.always_global != 0 || other_subnet,
-            traffic_class: self.traffic_class,
+            traffic_class: self.traffic_class.unwrap_or(0),
             service_level: self.service_level,
             ..Transition::default()
         };

@@ -4,7 +4,9 @@ use core::time::Duration;
 
 use tagwire_core::device::{MAX_HEADER, MAX_INJECT};
 use tagwire_core::settings::{Kind, SILENCE_TIMEOUT, Setting, Settings};
-use tagwire_core::{Result, error};
+use tagwire_core::{DIRECT_THRESHOLD, Result, error};
+
+use super::Access;
 
 /// Every link starts with this many credits, since no peer has fewer slots.
 pub(super) const MIN_SLOTS: u32 = 8;
@@ -19,7 +21,7 @@ pub static PORT: Setting = Setting {
         "any, a card such as mlx5_0, or a card and port such as mlx5_0:1"
     }),
     default: "any",
-    help: "The InfiniBand or RoCE port to use; `any` takes the first that is active.",
+    help: "The InfiniBand or RoCE port to use; `any` takes the best that opens.",
 };
 
 /// Which of a port's addresses to use.
@@ -35,7 +37,7 @@ pub static PKEY: Setting = Setting {
     name: "TAGWIRE_RDMA_PKEY",
     kind: Kind::Number(0, 0xffff),
     default: "0",
-    help: "The InfiniBand partition key; 0 takes the first in the port's table.",
+    help: "The InfiniBand partition key; 0 takes the first of which the port is a full member.",
 };
 
 pub(super) static SERVICE_LEVEL: Setting = Setting {
@@ -48,8 +50,9 @@ pub(super) static SERVICE_LEVEL: Setting = Setting {
 pub(super) static TRAFFIC_CLASS: Setting = Setting {
     name: "TAGWIRE_RDMA_TRAFFIC_CLASS",
     kind: Kind::Number(0, 255),
-    default: "0",
-    help: "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits.",
+    default: "",
+    help: "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits. Unset, it is \
+           the port's global class, or else 106.",
 };
 
 pub(super) static ACK_TIMEOUT: Setting = Setting {
@@ -70,7 +73,7 @@ static SLOTS: Setting = Setting {
     name: "TAGWIRE_RDMA_SLOTS",
     kind: Kind::Number(MIN_SLOTS as u64, 1024),
     default: "32",
-    help: "The number of receive buffers for each peer of an RDMA card.",
+    help: "How many messages may be on their way to each peer of an RDMA card.",
 };
 
 static SLOT_SIZE: Setting = Setting {
@@ -83,8 +86,57 @@ static SLOT_SIZE: Setting = Setting {
 pub(super) static LINKS: Setting = Setting {
     name: "TAGWIRE_RDMA_LINKS",
     kind: Kind::Number(1, 1 << 20),
-    default: "500",
-    help: "The most queue pairs of an endpoint, which sizes its completion queue.",
+    default: "",
+    help: "The most peers of an RDMA card. Unset, only the card limits them if it has a shared \
+           receive queue, and else they are 500.",
+};
+
+static SHARED_SLOTS: Setting = Setting {
+    name: "TAGWIRE_RDMA_SHARED_SLOTS",
+    kind: Kind::Number(0, 4096),
+    default: "",
+    help: "The receive buffers that all peers of `verbs` share; 0 gives each its own. Unset, they \
+           take a quarter of the limit on locked memory, and are from 32 to 1024.",
+};
+
+/// Whether equal ports take turns.
+pub static SPREAD: Setting = Setting {
+    name: "TAGWIRE_RDMA_SPREAD",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Whether endpoints spread over the best ports of one subnet, nearest first. Turn it off \
+           if separate fabrics have the same subnet prefix.",
+};
+
+/// How many ports to use.
+pub static RAILS: Setting = Setting {
+    name: "TAGWIRE_RDMA_RAILS",
+    kind: Kind::Number(1, 2),
+    default: "1",
+    help: "How many equally fast ports of `verbs` share each long transfer.",
+};
+
+static ONE_SIDED: Setting = Setting {
+    name: "TAGWIRE_RDMA_ONE_SIDED",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Whether the cards of `verbs` carry out puts, gets and atomics without the target's help.",
+};
+
+static ON_DEMAND: Setting = Setting {
+    name: "TAGWIRE_RDMA_ON_DEMAND",
+    kind: Kind::Text("off, local or remote"),
+    default: "local",
+    help: "Where a card that pages on demand spares `verbs` a registration: `local` is for our end \
+           of a transfer, and `remote` also lets peers' cards read any of our memory.",
+};
+
+static RELAXED: Setting = Setting {
+    name: "TAGWIRE_RDMA_RELAXED_ORDERING",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Whether `verbs` lets the bus reorder the bytes of a message, which some CPUs need for \
+           full bandwidth.",
 };
 
 /// The settings of this module.
@@ -99,14 +151,32 @@ pub static SETTINGS: &[&Setting] = &[
     &SLOTS,
     &SLOT_SIZE,
     &LINKS,
+    &SHARED_SLOTS,
+    &SPREAD,
+    &RAILS,
+    &ONE_SIDED,
+    &ON_DEMAND,
+    &RELAXED,
 ];
+
+/// The most links where each has its own receive buffers, unless that is chosen.
+const OWN_BUFFER_LINKS: u32 = 500;
+/// Below this size, copying a buffer costs less than registering it on both sides.
+const WORTH_REGISTERING: usize = 1 << 20;
 
 /// The sizes and times of a device.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub(super) slots: u32,
     pub(super) slot_size: usize,
-    pub(super) links: u32,
+    pub(super) chosen_links: Option<u32>,
+    shared_slots: Option<u32>,
+    locked_limit: u64,
+    pub(super) worth_registering: usize,
+    pub(super) one_sided: bool,
+    /// What the key for all our memory allows, if there is to be one.
+    pub(crate) on_demand: Option<Access>,
+    pub(crate) is_relaxed: bool,
     pub(super) probe: Duration,
     pub(super) silence: Duration,
 }
@@ -114,18 +184,48 @@ pub struct Tuning {
 impl Tuning {
     /// Reads them.
     pub fn new(settings: &Settings) -> Result<Self> {
+        let if_chosen =
+            |setting| (settings.chosen(setting).map(|_| settings.size(setting))).transpose();
+        let on_demand = match settings.text(&ON_DEMAND) {
+            text if text.eq_ignore_ascii_case("off") => None,
+            text if text.eq_ignore_ascii_case("local") => Some(Access::LOCAL_WRITE),
+            text if text.eq_ignore_ascii_case("remote") => {
+                Some(Access::LOCAL_WRITE | Access::REMOTE_READ)
+            }
+            text => return Err(ON_DEMAND.reject(text)),
+        };
         Ok(Self {
             slots: settings.number(&SLOTS)? as u32,
             slot_size: settings.size(&SLOT_SIZE)?.next_multiple_of(64),
-            links: settings.number(&LINKS)? as u32,
+            chosen_links: if_chosen(&LINKS)?.map(|links| links as u32),
+            shared_slots: if_chosen(&SHARED_SLOTS)?.map(|slots| slots as u32),
+            locked_limit: u64::MAX,
+            worth_registering: if_chosen(&DIRECT_THRESHOLD)?.unwrap_or(WORTH_REGISTERING),
+            one_sided: settings.switch(&ONE_SIDED)?,
+            on_demand,
+            is_relaxed: settings.switch(&RELAXED)?,
             probe: settings.time(&PROBE)?,
             silence: settings.time(&SILENCE_TIMEOUT)?,
         })
     }
 
-    /// The most queue pairs of an endpoint.
+    /// Fits what was not chosen to a limit of so many bytes of locked memory.
+    pub fn within(self, locked_limit: u64) -> Self {
+        Self {
+            locked_limit,
+            ..self
+        }
+    }
+
+    /// The most links of an endpoint where each has its own receive buffers.
     pub fn links(&self) -> u32 {
-        self.links
+        self.chosen_links.unwrap_or(OWN_BUFFER_LINKS)
+    }
+
+    /// The buffers of a shared receive queue, or 0 for none.
+    pub(crate) fn shared_slots(&self) -> u32 {
+        let fitting = (self.locked_limit / 4 / self.slot_size as u64).clamp(32, 1024);
+        self.shared_slots.unwrap_or(fitting as u32)
     }
 
     /// Fails if a card whose completion queues hold `most` entries is too small.
@@ -143,6 +243,6 @@ impl Tuning {
     /// The size of a completion queue that cannot overflow, even if every pair fails while full.
     /// It is less than 2^31.
     pub fn completions(&self) -> u32 {
-        (self.links * 2 * self.slots).min(i32::MAX as u32 - 1)
+        (self.links() * 2 * self.slots).min(i32::MAX as u32 - 1)
     }
 }

@@ -14,6 +14,10 @@ pub struct Syndrome {
 impl Syndrome {
     /// Stands for a completion that makes no sense, or a cause that has no number here.
     pub const UNEXPECTED: u8 = 0xff;
+    /// The peer's card knows no such key, or the key does not allow this.
+    pub(super) const REMOTE_ACCESS: u8 = 0x13;
+    /// The peer's card could not finish the request.
+    pub(super) const REMOTE_OPERATION: u8 = 0x14;
 
     fn name(self) -> &'static str {
         match self.code {

@@ -111,7 +111,7 @@ impl<F: Fabric> Shm<F> {
         sink: &mut dyn Sink,
     ) -> Result<(Peer, Inbound<F>, Outbound<F>), Refusal> {
         let refuse = |error: Error| {
-            log::warn!("shm: turning a peer down: {error}");
+            tagwire_core::warn!("shm: turning a peer down: {error}");
             Refusal::from(error)
         };
         let remote = request.caller();

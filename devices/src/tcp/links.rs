@@ -127,7 +127,7 @@ impl<S: Sockets> Links<S> {
         }
         let opened = match shortage {
             Some(error) => {
-                log::warn!("tcp: refused a peer at {}: {error}", incoming.from);
+                tagwire_core::warn!("tcp: refused a peer at {}: {error}", incoming.from);
                 incoming.refuse(Refusal::Exhausted);
                 Err(error)
             }

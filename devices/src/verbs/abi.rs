@@ -12,6 +12,18 @@ pub const IBV_QPT_RC: u32 = 2;
 pub const IBV_WR_RDMA_WRITE: u32 = 0;
 pub const IBV_WR_SEND_WITH_IMM: u32 = 3;
 pub const IBV_WR_RDMA_READ: u32 = 4;
+pub const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
+pub const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
+pub const IBV_QPS_ERR: u32 = 6;
+pub const IBV_ATOMIC_NONE: u32 = 0;
+pub const IBV_ATOMIC_GLOB: u32 = 2;
+pub const IBV_ACCESS_ON_DEMAND: u32 = 1 << 6;
+pub const IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
+pub const IBV_ODP_SUPPORT_IMPLICIT: u64 = 1 << 1;
+pub const IBV_ODP_SUPPORT_WRITE: u32 = 1 << 2;
+pub const IBV_ODP_SUPPORT_READ: u32 = 1 << 3;
+pub const IBV_FORK_DISABLED: c_int = 0;
+pub const IBV_SEND_FENCE: u32 = 1;
 pub const IBV_SEND_SIGNALED: u32 = 1 << 1;
 pub const IBV_SEND_INLINE: u32 = 1 << 3;
 pub const IBV_WC_RECV: u32 = 1 << 7;
@@ -26,6 +38,7 @@ pub const SYNDROMES: [u8; 17] = [
 pub enum ibv_device {}
 pub enum ibv_pd {}
 pub enum ibv_cq {}
+pub enum ibv_srq {}
 
 /// The calls on the path of a message are inline functions in C, which go through this table.
 #[repr(C)]
@@ -34,7 +47,11 @@ pub struct ibv_context {
     before_poll_cq: [usize; 11],
     pub poll_cq: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
     pub req_notify_cq: unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int,
-    before_post_send: [usize; 12],
+    before_post_srq_recv: [usize; 7],
+    pub post_srq_recv: Option<
+        unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
+    >,
+    before_post_send: [usize; 4],
     pub post_send:
         unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
     pub post_recv:
@@ -42,6 +59,42 @@ pub struct ibv_context {
     after_post_recv: [usize; 5],
     cmd_fd: c_int,
     pub async_fd: c_int,
+}
+
+/// The end of `verbs_context`, which lies just before the `ibv_context` of every provider since
+/// rdma-core 17.
+#[repr(C)]
+pub struct verbs_context_end {
+    pub query_device_ex: Option<
+        unsafe extern "C" fn(
+            *mut ibv_context,
+            *const c_void,
+            *mut ibv_device_attr_ex,
+            usize,
+        ) -> c_int,
+    >,
+    later_calls: [usize; 10],
+    placeholder: u64,
+    pub sz: usize,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct ibv_device_attr_ex {
+    orig_attr: ibv_device_attr,
+    comp_mask: u32,
+    pub general_odp_caps: u64,
+    pub rc_odp_caps: u32,
+    rest: [u32; 3],
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct ibv_srq_init_attr {
+    srq_context: usize,
+    pub max_wr: u32,
+    pub max_sge: u32,
+    srq_limit: u32,
 }
 
 #[derive(FromZeros)]
@@ -75,13 +128,21 @@ pub struct ibv_qp {
 #[derive(FromZeros)]
 #[repr(C)]
 pub struct ibv_device_attr {
-    before_max_cqe: [u32; 33],
+    before_vendor_part_id: [u32; 25],
+    pub vendor_part_id: u32,
+    before_max_cqe: [u32; 7],
     pub max_cqe: u32,
     max_mr_pd: [u32; 2],
     pub max_qp_rd_atom: u32,
     max_ee_res_rd_atom: [u32; 2],
     pub max_qp_init_rd_atom: u32,
-    rest: [u64; 9],
+    max_ee_init_rd_atom: u32,
+    pub atomic_cap: u32,
+    before_max_srq: [u32; 11],
+    pub max_srq: u32,
+    pub max_srq_wr: u32,
+    rest: [u32; 2],
+    alignment: [u64; 0],
 }
 
 #[derive(FromZeros)]
@@ -196,6 +257,24 @@ pub struct ibv_send_wr {
     rest: [u64; 9],
 }
 
+/// `ibv_send_wr`, for an atomic.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct ibv_atomic_wr {
+    pub wr_id: u64,
+    next: usize,
+    pub sg_list: *mut ibv_sge,
+    pub num_sge: c_int,
+    pub opcode: u32,
+    pub send_flags: u32,
+    imm_data: u32,
+    pub remote_addr: u64,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub rkey: u32,
+    rest: [u64; 7],
+}
+
 #[repr(C)]
 pub struct ibv_recv_wr {
     pub wr_id: u64,
@@ -213,16 +292,21 @@ pub struct ibv_wc {
     pub vendor_err: u32,
     pub byte_len: u32,
     pub imm_data: u32,
-    qp_nums: [u32; 2],
+    pub qp_num: u32,
+    src_qp: u32,
     pub wc_flags: u32,
     rest: [u32; 2],
 }
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+    (
+        $($name:ident($($argument:ty),*) $(-> $result:ty)?;)*
+        @optional $($newer:ident($($parameter:ty),*) -> $returned:ty;)*
+    ) => {
         /// The functions that the library exports.
         pub struct Functions {
             $(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $(pub(super) $newer: Option<unsafe extern "C" fn($($parameter),*) -> $returned>,)*
         }
 
         impl Functions {
@@ -239,6 +323,11 @@ macro_rules! functions {
                             core::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) $(-> $result)?>(address)
                         }
                     },
+                )* $(
+                    // SAFETY: as above.
+                    $newer: find(stringify!($newer)).map(|address| unsafe {
+                        core::mem::transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) -> $returned>(address)
+                    }),
                 )*})
             }
         }
@@ -268,4 +357,10 @@ functions! {
     ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
     ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    ibv_destroy_srq(*mut ibv_srq) -> c_int;
+    ibv_fork_init() -> c_int;
+    @optional
+    ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, u32) -> *mut ibv_mr;
+    ibv_is_fork_initialized() -> c_int;
 }

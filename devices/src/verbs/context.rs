@@ -1,9 +1,13 @@
 //! The objects of libibverbs that live as long as a device.
 
+use alloc::sync::Arc;
 use core::ffi::CStr;
 use core::ptr::{self, NonNull};
 
+use tagwire_core::memory::try_arc;
 use tagwire_core::{Result, error};
+
+use zerocopy::FromZeros;
 
 use super::Library;
 use super::abi::*;
@@ -16,6 +20,8 @@ pub(super) struct Handle<T> {
 
 // SAFETY: libibverbs lets any thread use its objects.
 unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
     /// Takes over what a call that tried to do `what` has just returned.
@@ -70,7 +76,8 @@ pub(super) fn open_card(library: &Library, name: &str) -> Result<Handle<ibv_cont
             }
             None => Err(error!(
                 Unsupported,
-                "libibverbs has no driver for {name}; install its providers (ibverbs-providers)"
+                "libibverbs does not list {name}: its file in /dev/infiniband is missing, or its \
+                 provider (ibverbs-providers) is not installed"
             )),
         };
         (calls.ibv_free_device_list)(list);
@@ -82,21 +89,70 @@ pub(super) fn open_card(library: &Library, name: &str) -> Result<Handle<ibv_cont
 pub(super) struct Context {
     pub queue: Handle<ibv_cq>,
     pub channel: Handle<ibv_comp_channel>,
+    pub root: Arc<Root>,
+}
+
+/// What a registration depends on, which may be ended by another thread than the device's.
+pub(super) struct Root {
     pub domain: Handle<ibv_pd>,
     pub card: Handle<ibv_context>,
 }
 
-impl Context {
-    pub fn new(library: &Library, card: Handle<ibv_context>, entries: u32) -> Result<Self> {
+impl Root {
+    pub fn new(library: &Library, card: Handle<ibv_context>) -> Result<Arc<Self>> {
         let calls = &library.functions;
+        // SAFETY: the card is open, and the handle gets the function that ends a domain.
+        let domain = unsafe {
+            (library.unblock)((*card.get()).async_fd)?;
+            let (what, domain) = (
+                "allocate a protection domain",
+                (calls.ibv_alloc_pd)(card.get()),
+            );
+            Handle::new(library, what, domain, calls.ibv_dealloc_pd)?
+        };
+        try_arc(Self { domain, card })
+    }
+
+    /// A shared receive queue for `slots` buffers, which must be dropped before `self`.
+    pub fn shared_queue(&self, library: &Library, slots: u32) -> Result<Handle<ibv_srq>> {
+        let (calls, mut wanted) = (&library.functions, ibv_srq_init_attr::new_zeroed());
+        (wanted.max_wr, wanted.max_sge) = (slots, 1);
+        // SAFETY: the domain is live.
+        unsafe {
+            let queue = (calls.ibv_create_srq)(self.domain.get(), &mut wanted);
+            Handle::new(
+                library,
+                "create a shared receive queue",
+                queue,
+                calls.ibv_destroy_srq,
+            )
+        }
+    }
+
+    /// Whether one registration can stand for all memory, in RDMA reads and writes.
+    pub fn pages_on_demand(&self, library: &Library) -> bool {
+        // A library with this function is new enough to have the extended context.
+        if library.functions.ibv_reg_mr_iova2.is_none() {
+            return false;
+        }
+        let (card, mut found) = (self.card.get(), ibv_device_attr_ex::new_zeroed());
+        // SAFETY: the card is open and extended, and the provider fills no more than it is told.
+        let code = unsafe {
+            let query = (*card.cast::<verbs_context_end>().sub(1)).query_device_ex;
+            query.map(|query| query(card, ptr::null(), &mut found, size_of_val(&found)))
+        };
+        let both = IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_WRITE;
+        code == Some(0)
+            && found.general_odp_caps & IBV_ODP_SUPPORT_IMPLICIT != 0
+            && found.rc_odp_caps & both == both
+    }
+}
+
+impl Context {
+    pub fn new(library: &Library, root: Arc<Root>, entries: u32) -> Result<Self> {
+        let (calls, card) = (&library.functions, &root.card);
         // SAFETY: each call gets live objects, and each handle the function that ends its kind.
         unsafe {
-            (library.unblock)((*card.get()).async_fd)?;
-
-            let domain = (calls.ibv_alloc_pd)(card.get());
-            let what = "allocate a protection domain";
-            let domain = Handle::new(library, what, domain, calls.ibv_dealloc_pd)?;
-
             let channel = (calls.ibv_create_comp_channel)(card.get());
             let what = "create a completion channel";
             let channel = Handle::new(library, what, channel, calls.ibv_destroy_comp_channel)?;
@@ -118,8 +174,7 @@ impl Context {
             Ok(Self {
                 queue,
                 channel,
-                domain,
-                card,
+                root,
             })
         }
     }

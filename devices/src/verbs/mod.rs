@@ -6,33 +6,38 @@
 #[doc(hidden)]
 pub mod abi;
 mod context;
+mod memory;
+mod pairs;
 
-use alloc::vec::Vec;
+use alloc::collections::VecDeque;
 use core::mem::MaybeUninit;
 use core::ptr;
 
 use hashbrown::HashTable;
 use tagwire_core::device::Direction;
-use tagwire_core::hash::fold;
-use tagwire_core::memory::{Span, try_push};
-use tagwire_core::{Descriptor, Error, Result, error};
+use tagwire_core::memory::Span;
+use tagwire_core::{Descriptor, Error, Result};
 use zerocopy::FromZeros;
 
 pub use abi::Functions;
 use abi::*;
-use context::{Context, Handle};
+use context::{Context, Handle, Root};
+use memory::Region;
 
 use crate::rdma::alarm::Alarm;
-use crate::rdma::path::{Port, Steer, Transition};
+use crate::rdma::path::Port;
 use crate::rdma::{
-    Access, Adapter, Completion, Completions, Outcome, PairFacts, Piece, Registrar, Registration,
-    Syndrome, Tuning, Work,
+    Abilities, Access, Adapter, Batch, Change, Completion, Completions, Outcome, PairFacts, Piece,
+    Pin, Reported, Syndrome, Tuning, Work,
 };
 
-/// No call tells how many inline bytes a card takes, so these are tried in turn. The first keeps a
-/// request within 256 bytes on ConnectX.
-const INLINE_SIZES: [u32; 3] = [220, 48, 0];
 const BATCH: usize = 16;
+/// With a shared receive queue, the entries of the completion queue. Cards add one, and round up.
+const COMPLETIONS: u32 = (1 << 14) - 1;
+/// Marks the id of a shared buffer, which is otherwise its index. Other ids are a pair's number.
+const SHARED: u64 = 1 << 32;
+/// The parts of the `mthca` driver: Tavor, Arbel and Sinai. Their names tell nothing, as udev changes those.
+const MTHCA: [u32; 5] = [0x5a44, 0x6278, 0x6282, 0x5e8c, 0x6274];
 /// The syndrome of a request that the library would not take.
 const LOCAL_OPERATION: u8 = 0x02;
 
@@ -47,6 +52,21 @@ pub struct Library {
 }
 
 impl Library {
+    /// Keeps a fork from taking registered pages away from the card, on a kernel before 5.12.
+    /// It must come before the process's first registration.
+    pub fn guard_against_forks(&self) -> Result<()> {
+        let calls = &self.functions;
+        // SAFETY: neither takes an argument.
+        unsafe {
+            match calls.ibv_is_fork_initialized.map(|status| status()) {
+                None | Some(IBV_FORK_DISABLED) => {
+                    self.check("guard against forks", (calls.ibv_fork_init)())
+                }
+                Some(_) => Ok(()),
+            }
+        }
+    }
+
     fn check(&self, what: &str, code: i32) -> Result<()> {
         match code {
             0 => Ok(()),
@@ -58,17 +78,21 @@ impl Library {
 
 /// One endpoint's hold on a card.
 pub struct Verbs {
-    pairs: Vec<(u32, Handle<ibv_qp>)>,
-    /// The handles of the live registrations. Anyone can build a `Registration` with another.
-    regions: HashTable<u64>,
+    // The fields are dropped in their order, each before what it depends on.
+    pairs: HashTable<(u32, Handle<ibv_qp>)>,
+    shared: Option<Handle<ibv_srq>>,
+    regions: HashTable<Region>,
+    everything: Option<Region>,
     context: Context,
     library: &'static Library,
     port: Port,
+    abilities: Abilities,
     largest_request: usize,
-    /// The first of [`INLINE_SIZES`] that has not been turned down.
+    is_relaxed: bool,
+    /// The place of the first inline size that has not been turned down.
     inline_choice: usize,
-    /// Stand-ins for the completions of requests that the library would not take.
-    rejected: Vec<Completion>,
+    /// Completions that were taken early, and stand-ins for requests that the library refused.
+    backlog: VecDeque<Reported>,
     alarm: Alarm,
 }
 
@@ -76,6 +100,7 @@ pub struct Verbs {
 pub struct Pair {
     number: u32,
     object: *mut ibv_qp,
+    shares: bool,
 }
 
 // SAFETY: libibverbs lets any thread use its objects.
@@ -98,107 +123,124 @@ impl Verbs {
             let code = (calls.ibv_query_port)(card.get(), port.number, &mut state);
             library.check("query an RDMA port", code)?;
         }
-        tuning.check_completions(limits.max_cqe)?;
+        let root = Root::new(library, card)?;
+        let completions = COMPLETIONS.min(limits.max_cqe);
+        let slots = (tuning.shared_slots().min(limits.max_srq_wr)).min(completions / 2);
+        let shared = (limits.max_srq > 0 && slots > 0).then(|| root.shared_queue(library, slots));
+        let shared = shared.transpose()?;
+        let completions = match shared {
+            Some(_) => completions,
+            None => tuning
+                .check_completions(limits.max_cqe)
+                .map(|()| tuning.completions())?,
+        };
+        let abilities = Abilities {
+            shared_slots: shared.as_ref().map_or(0, |_| slots),
+            completions,
+            pins: true,
+            atomics: limits.atomic_cap != IBV_ATOMIC_NONE,
+            global_atomics: limits.atomic_cap == IBV_ATOMIC_GLOB,
+            on_demand: None,
+            needs_spot: MTHCA.contains(&limits.vendor_part_id),
+        };
         let reads = [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom];
-        Ok(Self {
-            pairs: Vec::new(),
+        let mut verbs = Self {
+            context: Context::new(library, root.clone(), completions)?,
+            pairs: HashTable::new(),
+            shared,
             regions: HashTable::new(),
-            context: Context::new(library, card, tuning.completions())?,
+            everything: None,
             library,
             port: port.with_attributes(state.lid, state.active_mtu as u8, state.flags, reads),
+            abilities,
             largest_request: state.max_msg_sz as usize,
+            is_relaxed: tuning.is_relaxed,
             inline_choice: 0,
-            rejected: Vec::new(),
+            backlog: VecDeque::new(),
             alarm: Alarm::default(),
-        })
+        };
+        verbs.everything = tuning
+            .on_demand
+            .and_then(|it| verbs.register_everything(it));
+        verbs.abilities.on_demand = verbs
+            .everything
+            .as_ref()
+            .map(Region::keys)
+            .zip(tuning.on_demand);
+        Ok(verbs)
     }
 
     #[inline]
     fn card(&self) -> &ibv_context {
         // SAFETY: the card is open, and its table of calls does not change.
-        unsafe { &*self.context.card.get() }
+        unsafe { &*self.context.root.card.get() }
     }
 
-    fn try_pair(&self, depth: u32, inline: u32) -> Result<Handle<ibv_qp>> {
-        let (calls, queue) = (&self.library.functions, self.context.queue.get());
-        let mut wanted = ibv_qp_init_attr {
-            qp_context: ptr::null_mut(),
-            send_cq: queue,
-            recv_cq: queue,
-            srq: ptr::null_mut(),
-            cap: ibv_qp_cap {
-                max_send_wr: depth,
-                max_recv_wr: depth,
-                max_send_sge: 2,
-                max_recv_sge: 1,
-                max_inline_data: inline,
-            },
-            qp_type: IBV_QPT_RC,
-            sq_sig_all: 0,
-        };
-        // SAFETY: the domain and the queue outlive the handle.
-        unsafe {
-            let pair = (calls.ibv_create_qp)(self.context.domain.get(), &mut wanted);
-            Handle::new(
-                self.library,
-                "create a queue pair",
-                pair,
-                calls.ibv_destroy_qp,
-            )
-        }
-    }
-
-    fn change(&self, pair: &Handle<ibv_qp>, change: &Transition) -> Result<()> {
-        let route = ibv_global_route {
-            dgid: zerocopy::transmute!(change.dgid),
-            flow_label: 0,
-            sgid_index: change.sgid_index,
-            hop_limit: Transition::HOP_LIMIT,
-            traffic_class: change.traffic_class,
-        };
-        let mut attributes = ibv_qp_attr {
-            qp_state: change.state.into(),
-            path_mtu: change.path_mtu.into(),
-            rq_psn: change.rq_psn,
-            sq_psn: change.sq_psn,
-            dest_qp_num: change.dest_qpn,
-            qp_access_flags: change.access,
-            ah_attr: ibv_ah_attr {
-                grh: route,
-                dlid: change.dlid,
-                sl: change.service_level,
-                is_global: change.is_global.into(),
-                port_num: change.port,
-                ..FromZeros::new_zeroed()
-            },
-            pkey_index: change.pkey_index,
-            max_rd_atomic: change.reads,
-            max_dest_rd_atomic: change.reads,
-            min_rnr_timer: Transition::NOT_READY_PAUSE,
-            port_num: change.port,
-            timeout: change.timeout,
-            retry_cnt: Transition::RETRIES,
-            rnr_retry: Transition::NOT_READY_RETRIES,
-            ..FromZeros::new_zeroed()
-        };
-        let (modify, mask) = (
-            self.library.functions.ibv_modify_qp,
-            change.mask.bits() as i32,
-        );
-        // SAFETY: the pair is live.
-        let code = unsafe { modify(pair.get(), &mut attributes, mask) };
-        self.library.check("connect a queue pair", code)
+    /// # Safety
+    /// As for [`Adapter::post`], and `request` is an `ibv_send_wr`.
+    #[inline]
+    unsafe fn submit(&mut self, pair: &Pair, request: *mut ibv_send_wr) {
+        // SAFETY: the caller's promise, and the pair is live.
+        let code = unsafe { (self.card().post_send)(pair.object, request, &mut ptr::null_mut()) };
+        self.note_refusal(pair, code);
     }
 
     #[inline]
     fn note_refusal(&mut self, pair: &Pair, code: i32) {
         if code != 0 {
+            self.stand_in_for(pair, code);
+        }
+    }
+
+    /// Reports a refused request as failed, after all that has completed so far.
+    #[cold]
+    fn stand_in_for(&mut self, pair: &Pair, code: i32) {
+        self.empty_queue();
+        if self.backlog.try_reserve(1).is_ok() {
             let outcome = Outcome::Failed(Syndrome {
                 code: LOCAL_OPERATION,
                 vendor: code as u32,
             });
-            let pair = pair.number;
-            _ = try_push(&mut self.rejected, Completion { pair, outcome });
+            let (completion, buffer) = (
+                Completion {
+                    pair: pair.number,
+                    outcome,
+                },
+                None,
+            );
+            self.backlog.push_back(Reported { completion, buffer });
+        }
+    }
+
+    /// Moves all completions to the backlog. Nothing is posted meanwhile, so they do run dry.
+    fn empty_queue(&mut self) {
+        let mut batch = Batch::new();
+        while self.backlog.try_reserve(BATCH).is_ok() {
+            self.take_completions(&mut batch);
+            if batch.is_empty() {
+                break;
+            }
+            self.backlog
+                .extend(core::iter::from_fn(|| batch.pop_front()));
+        }
+    }
+
+    /// Fills an empty batch from the card.
+    #[inline]
+    fn take_completions(&mut self, batch: &mut Batch) {
+        let mut entries = [MaybeUninit::<ibv_wc>::uninit(); BATCH];
+        let (poll, queue) = (self.card().poll_cq, self.context.queue.get());
+        // SAFETY: the queue is live, and there is room for that many entries.
+        let count = unsafe { poll(queue, BATCH as i32, entries.as_mut_ptr().cast()) };
+        for entry in entries.iter().take(count.max(0) as usize) {
+            // SAFETY: the library wrote it.
+            let entry = unsafe { entry.assume_init_ref() };
+            let buffer = (entry.wr_id & SHARED != 0).then_some(entry.wr_id as u32);
+            let mut completion = parse_completion(entry);
+            if buffer.is_some() {
+                completion.pair = entry.qp_num;
+            }
+            _ = batch.push_back(Reported { completion, buffer });
         }
     }
 }
@@ -211,7 +253,7 @@ fn element(piece: Piece) -> ibv_sge {
     }
 }
 
-/// Reads a completion, whatever its bytes are. Each request's id is the number of its pair.
+/// Reads a completion, whatever its bytes are. The id of a request is the number of its pair.
 #[inline]
 pub fn parse_completion(entry: &ibv_wc) -> Completion {
     let failed = |code, vendor| Outcome::Failed(Syndrome { code, vendor });
@@ -235,26 +277,40 @@ impl Adapter for Verbs {
     type Pair = Pair;
 
     fn create_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
-        self.pairs.try_reserve(1)?;
-        let mut choice = self.inline_choice;
-        let handle = loop {
-            match self.try_pair(depth, INLINE_SIZES[choice]) {
-                Err(_) if choice + 1 < INLINE_SIZES.len() => choice += 1,
-                result => break result?,
-            }
-        };
-        self.inline_choice = choice;
-        self.change(&handle, &Transition::init(&self.port))?;
-        // SAFETY: the pair is live.
-        let (object, number) = (handle.get(), unsafe { (*handle.get()).qp_num });
-        self.pairs.push((number, handle));
-        let inline = INLINE_SIZES[choice] as usize;
-        Ok((Pair { number, object }, PairFacts { number, inline }))
+        self.make_pair(depth, false)
+    }
+
+    fn create_sharing_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
+        self.make_pair(depth, true)
     }
 
     fn destroy_pair(&mut self, pair: Pair) {
-        self.pairs.retain(|(number, _)| *number != pair.number);
-        self.rejected.retain(|it| it.pair != pair.number);
+        self.end_pair(pair);
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.abilities
+    }
+
+    unsafe fn pin(&mut self, span: Span, access: Access, in_order: bool) -> Result<Pin> {
+        // SAFETY: the caller's promise.
+        unsafe { self.make_pin(span, access, in_order) }
+    }
+
+    #[inline]
+    unsafe fn post_shared(&mut self, index: u32, buffer: Piece) {
+        let mut element = element(buffer);
+        let mut request = ibv_recv_wr {
+            wr_id: SHARED | u64::from(index),
+            next: ptr::null_mut(),
+            sg_list: &mut element,
+            num_sge: 1,
+        };
+        if let Some((post, queue)) = self.card().post_srq_recv.zip(self.shared.as_ref()) {
+            // SAFETY: the caller's promise, and the queue is live. It has room, so it refuses only
+            // if the card has failed, which `failure` tells.
+            unsafe { post(queue.get(), &mut request, &mut ptr::null_mut()) };
+        }
     }
 
     #[inline]
@@ -317,24 +373,73 @@ impl Adapter for Verbs {
         if signalled {
             request.send_flags |= IBV_SEND_SIGNALED;
         }
-        // SAFETY: the caller's promise, and the pair is live.
-        let code =
-            unsafe { (self.card().post_send)(pair.object, &mut request, &mut ptr::null_mut()) };
-        self.note_refusal(pair, code);
+        // SAFETY: the caller's promise.
+        unsafe { self.submit(pair, &mut request) };
+    }
+
+    unsafe fn post_change(&mut self, pair: &mut Pair, change: Change<'_>, remote: Piece) {
+        let flags = IBV_SEND_SIGNALED | IBV_SEND_FENCE;
+        let (mut local, opcode, operands) = match change {
+            Change::Inline(bytes) => {
+                let (address, len) = (bytes.as_ptr() as usize as u64, bytes.len() as u32);
+                (
+                    element(Piece {
+                        address,
+                        len,
+                        key: 0,
+                    }),
+                    IBV_WR_RDMA_WRITE,
+                    None,
+                )
+            }
+            Change::Write(local) => (element(local), IBV_WR_RDMA_WRITE, None),
+            Change::Add { operand, old } => (
+                element(old),
+                IBV_WR_ATOMIC_FETCH_AND_ADD,
+                Some((operand, 0)),
+            ),
+            Change::Swap { expected, new, old } => (
+                element(old),
+                IBV_WR_ATOMIC_CMP_AND_SWP,
+                Some((expected, new)),
+            ),
+        };
+        // The two forms of a request differ only in what follows the remote address.
+        macro_rules! request {
+            ($form:ident) => {{
+                let mut request = $form::new_zeroed();
+                (request.wr_id, request.opcode, request.send_flags) =
+                    (pair.number.into(), opcode, flags);
+                (request.sg_list, request.num_sge) = (&mut local, 1);
+                (request.remote_addr, request.rkey) = (remote.address, remote.key);
+                request
+            }};
+        }
+        if let Some(operands) = operands {
+            let mut request = request!(ibv_atomic_wr);
+            (request.compare_add, request.swap) = operands;
+            // SAFETY: the caller's promise.
+            return unsafe { self.submit(pair, (&raw mut request).cast()) };
+        }
+        let mut request = request!(ibv_send_wr);
+        if let Change::Inline(_) = change {
+            request.send_flags |= IBV_SEND_INLINE;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.submit(pair, &mut request) };
+    }
+
+    fn poll(&mut self, completions: &mut Completions) {
+        let mut batch = Batch::new();
+        self.poll_shared(&mut batch);
+        completions.extend(batch.iter().map(|it| it.completion));
     }
 
     #[inline]
-    fn poll(&mut self, completions: &mut Completions) {
-        let mut entries = [MaybeUninit::<ibv_wc>::uninit(); BATCH];
-        let (poll, queue) = (self.card().poll_cq, self.context.queue.get());
-        // SAFETY: the queue is live, and there is room for that many entries.
-        let count = unsafe { poll(queue, BATCH as i32, entries.as_mut_ptr().cast()) };
-        for entry in entries.iter().take(count.max(0) as usize) {
-            // SAFETY: the library wrote it.
-            _ = completions.push_back(parse_completion(unsafe { entry.assume_init_ref() }));
-        }
-        if completions.is_empty() {
-            completions.extend(self.rejected.pop());
+    fn poll_shared(&mut self, batch: &mut Batch) {
+        match self.backlog.len().min(BATCH) {
+            0 => self.take_completions(batch),
+            count => batch.extend(self.backlog.drain(..count)),
         }
     }
 
@@ -356,7 +461,7 @@ impl Adapter for Verbs {
     }
 
     fn failure(&mut self) -> Option<Error> {
-        let (calls, card) = (&self.library.functions, self.context.card.get());
+        let (calls, card) = (&self.library.functions, self.context.root.card.get());
         self.alarm.check(core::iter::from_fn(|| {
             let mut event = ibv_async_event::new_zeroed();
             // SAFETY: the card is open, and only an event that it gave is acknowledged.
@@ -367,56 +472,6 @@ impl Adapter for Verbs {
                 })
             }
         }))
-    }
-}
-
-fn hash(handle: &u64) -> u64 {
-    fold(*handle, 0)
-}
-
-impl Registrar for Verbs {
-    unsafe fn register(&mut self, span: Span, access: Access) -> Result<Registration> {
-        self.regions.try_reserve(1, hash)?;
-        let (register, domain) = (self.library.functions.ibv_reg_mr, self.context.domain.get());
-        // SAFETY: the caller's promise, and what the call returns is null or a live region.
-        let region =
-            unsafe { register(domain, span.start.cast(), span.len, access.bits() as i32).as_mut() };
-        let region = region.ok_or_else(|| (self.library.explain)("register memory", None))?;
-        let handle = ptr::from_mut(region).expose_provenance() as u64;
-        self.regions.insert_unique(hash(&handle), handle, hash);
-        Ok(Registration {
-            local_key: region.lkey,
-            remote_key: region.rkey,
-            handle,
-        })
-    }
-
-    fn deregister(&mut self, registration: Registration) {
-        let handle = registration.handle;
-        let Ok(live) = self.regions.find_entry(hash(&handle), |it| *it == handle) else {
-            return;
-        };
-        live.remove();
-        let region = ptr::with_exposed_provenance_mut(handle as usize);
-        // SAFETY: the handle came from `register`, and this is the one time that it is freed.
-        unsafe { (self.library.functions.ibv_dereg_mr)(region) };
-    }
-
-    fn largest_request(&self) -> usize {
-        self.largest_request.clamp(1, 1 << 30)
-    }
-}
-
-impl Steer for Verbs {
-    fn port(&self) -> Port {
-        self.port
-    }
-
-    fn modify_pair(&mut self, pair: u32, transition: &Transition) -> Result<()> {
-        match self.pairs.iter().find(|(number, _)| *number == pair) {
-            Some((_, handle)) => self.change(handle, transition),
-            None => Err(error!(Invalid, "there is no queue pair {pair:#x}")),
-        }
     }
 }
 

@@ -26,6 +26,7 @@ use tagwire_core::{Platform, Result, error};
 use virtio_drivers::Hal;
 use virtio_drivers::transport::Transport;
 
+use crate::ethernet::is_remote;
 use crate::ip::{Interface, Network, Ports};
 use crate::udp::{self, Udp};
 
@@ -95,7 +96,7 @@ fn subnet(settings: &Settings) -> Result<Ipv4Cidr> {
     };
     let parsed = text.split_once('/').and_then(|(address, prefix)| {
         let (address, prefix) = (address.parse::<Ipv4Addr>().ok()?, prefix.parse().ok()?);
-        let usable = station::is_unicast(address) && !address.is_loopback() && prefix <= 32;
+        let usable = is_remote(address.into()) && prefix <= 32;
         usable.then(|| Ipv4Cidr::new(address, prefix))
     });
     parsed.ok_or_else(|| ADDRESS.reject(text))

@@ -1,16 +1,16 @@
 //! The frames that one station on an Ethernet reads and writes: ARP, and UDP and ICMP over IPv4.
 
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
-use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame,
-    EthernetProtocol, EthernetRepr, IPV4_HEADER_LEN, Icmpv4DstUnreachable, Icmpv4Message,
-    Icmpv4Packet, IpProtocol, Ipv4Cidr, Ipv4Packet, Ipv4Repr, UDP_HEADER_LEN, UdpPacket, UdpRepr,
+    EthernetProtocol, IPV4_HEADER_LEN, Icmpv4DstUnreachable, Icmpv4Message, Icmpv4Packet,
+    IpProtocol, Ipv4Cidr, Ipv4Packet, UDP_HEADER_LEN, UdpPacket,
 };
 use tagwire_core::datagram::{Fault, Packet};
 
 use super::socket::Card;
+use crate::ethernet::{IpPacket, Link, Way, is_remote};
 
 /// What an IP packet holds besides a UDP payload.
 pub const OVERHEAD: usize = IPV4_HEADER_LEN + UDP_HEADER_LEN;
@@ -60,10 +60,6 @@ pub enum Icmp {
     PortUnreachable,
 }
 
-pub fn is_unicast(address: Ipv4Addr) -> bool {
-    !(address.is_broadcast() || address.is_multicast() || address.is_unspecified())
-}
-
 impl Station {
     /// The neighbour that leads to `address`.
     pub fn next_hop(&self, address: Ipv4Addr) -> Option<Ipv4Addr> {
@@ -72,16 +68,16 @@ impl Station {
     }
 
     /// `None` for a frame that is damaged, or of no concern to us.
-    pub fn read<'a>(&self, frame: &'a [u8]) -> Option<(Party, Heard<'a>)> {
-        let frame = EthernetFrame::new_checked(frame).ok()?;
+    pub fn read<'a>(&self, bytes: &'a [u8]) -> Option<(Party, Heard<'a>)> {
+        let frame = EthernetFrame::new_checked(bytes).ok()?;
         let (from, heard) = match frame.ethertype() {
             EthernetProtocol::Arp => self.read_arp(frame.payload())?,
             EthernetProtocol::Ipv4 if frame.dst_addr() == self.mac => {
-                self.read_ip(frame.src_addr(), frame.payload())?
+                self.read_ip(frame.src_addr(), bytes)?
             }
             _ => return None,
         };
-        (from.mac.is_unicast() && is_unicast(from.address)).then_some((from, heard))
+        (from.mac.is_unicast() && is_remote(from.address.into())).then_some((from, heard))
     }
 
     fn read_arp(&self, bytes: &[u8]) -> Option<(Party, Heard<'static>)> {
@@ -101,22 +97,17 @@ impl Station {
             .then_some((Party { mac, address }, Heard::Neighbour { asks }))
     }
 
-    fn read_ip<'a>(&self, mac: EthernetAddress, bytes: &'a [u8]) -> Option<(Party, Heard<'a>)> {
-        let (packet, checks) = (Ipv4Packet::new_checked(bytes).ok()?, checksums());
-        let header = Ipv4Repr::parse(&packet, &checks).ok()?;
-        let address = header.src_addr;
-        let is_whole = !packet.more_frags() && packet.frag_offset() == 0;
-        let heard = match header.next_header {
-            _ if header.dst_addr != self.subnet.address() || !is_whole => return None,
-            IpProtocol::Udp => {
-                let udp = UdpPacket::new_checked(packet.payload()).ok()?;
-                let ports = UdpRepr::parse(&udp, &address.into(), &header.dst_addr.into(), &checks);
-                match ports.ok()? {
-                    ports if ports.dst_port != self.port => Heard::Stray(bytes),
-                    ports => Heard::Datagram(ports.src_port, udp.payload()),
-                }
-            }
-            IpProtocol::Icmp => self.read_icmp(packet.payload())?,
+    fn read_ip<'a>(&self, mac: EthernetAddress, frame: &'a [u8]) -> Option<(Party, Heard<'a>)> {
+        let packet = IpPacket::read(frame).filter(|it| it.to == self.subnet.address())?;
+        let IpAddr::V4(address) = packet.from else {
+            return None;
+        };
+        let heard = match packet.protocol {
+            IpProtocol::Udp => match packet.datagram()? {
+                udp if udp.to.port() != self.port => Heard::Stray(&frame[ETHERNET_HEADER_LEN..]),
+                udp => Heard::Datagram(udp.from.port(), udp.payload),
+            },
+            IpProtocol::Icmp => self.read_icmp(packet.payload)?,
             _ => return None,
         };
         Some((Party { mac, address }, heard))
@@ -156,22 +147,16 @@ impl Station {
             target_hardware_addr: to.mac,
             target_protocol_addr: to.address,
         };
-        self.send(card, to, EthernetProtocol::Arp, arp.buffer_len(), |bytes| {
+        card.send(ETHERNET_HEADER_LEN + arp.buffer_len(), |frame| {
+            let bytes = self.link_to(to).write(frame, EthernetProtocol::Arp);
             arp.emit(&mut ArpPacket::new_unchecked(bytes));
         })
     }
 
     pub fn send_udp(&self, card: &mut impl Card, to: Party, port: u16, packet: Packet<'_>) -> bool {
-        let ports = UdpRepr {
-            src_port: self.port,
-            dst_port: port,
-        };
-        let len = packet.size();
-        self.send_ip(card, to, IpProtocol::Udp, UDP_HEADER_LEN + len, |bytes| {
-            let (from, to) = (self.subnet.address().into(), to.address.into());
-            let fill = |payload: &mut [u8]| _ = packet.gather(payload);
-            let udp = &mut UdpPacket::new_unchecked(bytes);
-            ports.emit(udp, &from, &to, len, fill, &checksums());
+        let way = self.way_to(to);
+        card.send(way.frame_len(packet), |frame| {
+            way.write(frame, [self.port, port], packet);
         })
     }
 
@@ -183,8 +168,9 @@ impl Station {
                 (Icmpv4Message::DstUnreachable, code, [0; 4])
             }
         };
-        let len = ICMP_HEADER_LEN + data.len();
-        self.send_ip(card, to, IpProtocol::Icmp, len, |bytes| {
+        let way = self.way_to(to);
+        card.send(way.ip_frame_len(ICMP_HEADER_LEN + data.len()), |frame| {
+            let bytes = way.write_ip(frame, IpProtocol::Icmp);
             bytes[ICMP_HEADER_LEN - rest.len()..ICMP_HEADER_LEN].copy_from_slice(&rest);
             bytes[ICMP_HEADER_LEN..].copy_from_slice(data);
             let mut icmp = Icmpv4Packet::new_unchecked(bytes);
@@ -194,51 +180,12 @@ impl Station {
         })
     }
 
-    fn send_ip(
-        &self,
-        card: &mut impl Card,
-        to: Party,
-        next_header: IpProtocol,
-        payload_len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let header = Ipv4Repr {
-            src_addr: self.subnet.address(),
-            dst_addr: to.address,
-            next_header,
-            payload_len,
-            hop_limit: 64,
-        };
-        let len = IPV4_HEADER_LEN + payload_len;
-        self.send(card, to, EthernetProtocol::Ipv4, len, |bytes| {
-            let mut packet = Ipv4Packet::new_unchecked(bytes);
-            header.emit(&mut packet, &checksums());
-            fill(packet.payload_mut());
-        })
+    fn link_to(&self, to: Party) -> Link {
+        let (from, to) = (self.mac, to.mac);
+        Link { from, to }
     }
 
-    fn send(
-        &self,
-        card: &mut impl Card,
-        to: Party,
-        ethertype: EthernetProtocol,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let header = EthernetRepr {
-            src_addr: self.mac,
-            dst_addr: to.mac,
-            ethertype,
-        };
-        card.send(ETHERNET_HEADER_LEN + len, |bytes| {
-            let mut frame = EthernetFrame::new_unchecked(bytes);
-            header.emit(&mut frame);
-            fill(frame.payload_mut());
-        })
+    fn way_to(&self, to: Party) -> Way {
+        Way::v4(self.link_to(to), self.subnet.address(), to.address)
     }
-}
-
-/// The card does none of them for us.
-fn checksums() -> ChecksumCapabilities {
-    ChecksumCapabilities::default()
 }

@@ -126,7 +126,7 @@ impl<C: Calls> File<C> {
     /// Makes a request whose failure nothing can mend.
     pub fn control_or_warn<R: Request>(&self, request: R) {
         if let Err(error) = self.control(request) {
-            log::warn!("mellanox: {error}");
+            tagwire_core::warn!("mellanox: {error}");
         }
     }
 

@@ -1,33 +1,12 @@
 //! Which units to try, and in what order.
 
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use tagwire_core::{Result, error};
 use tagwire_devices::hfi1::Units;
 
 use super::Unit;
-
-/// Where a process stands among the units.
-#[derive(Clone, Copy)]
-pub(super) struct Placement {
-    numa_node: Option<u32>,
-    /// Differs between processes that start together, and between one process's endpoints.
-    turn: u32,
-}
-
-impl Placement {
-    pub(super) fn current() -> Self {
-        static OPENED: AtomicU32 = AtomicU32::new(0);
-        let (mut cpu, mut node) = (0u32, 0u32);
-        // SAFETY: both words are writable, and the third argument is unused.
-        let known = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0usize) };
-        Self {
-            numa_node: (known == 0).then_some(node),
-            turn: std::process::id().wrapping_add(OPENED.fetch_add(1, Ordering::Relaxed)),
-        }
-    }
-}
+use crate::placement::Placement;
 
 /// The usable units that are `wanted`, best first. There is at least one.
 pub(super) fn candidates(
@@ -38,7 +17,8 @@ pub(super) fn candidates(
     if present.is_empty() {
         return Err(error!(
             Unsupported,
-            "no Omni-Path card was found; if one is fitted, load the hfi1 module"
+            "no Omni-Path card was found; if one is fitted, load the hfi1 module, and keep udev \
+             from renaming it (it must be called hfi1_0)"
         ));
     }
     if let Units::Listed(numbers) = wanted {

@@ -7,29 +7,37 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tagwire_core::header_queue::{Geometry, HeaderQueue, Memory};
+use tagwire_core::memory::try_box;
 use tagwire_core::mmio::{Dma, ReadOnly, Register};
 use tagwire_core::pio::{BLOCK, Ring};
 use tagwire_core::{Result, error};
 use tagwire_devices::hfi1::packet::{Identity, Path};
-use tagwire_devices::hfi1::{Context, Events, Kernel, Options, Parts};
+use tagwire_devices::hfi1::{Context, Events, Kernel, Options, Parts, Sharing};
 use tagwire_os_posix::errno::{OrExplain, explain};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::abi::*;
 use super::discovery::Sysfs;
 use super::mapping::map;
+use super::sharing::Mutex;
 use super::{Machine, Node, Unit};
 
 /// How long to wait for a frozen card to give out a context.
 const THAW: Duration = Duration::from_secs(5);
+/// The major revision of the chip that we drive.
+const FIRST_CHIP: u32 = 7;
 /// The registers that we use lie in this many bytes.
 const REGISTERS: usize = 32;
+/// The kernel lets only those share a context who name it alike. The number is that of the layout of
+/// what they keep in common, and their partition key follows.
+const SHARERS_NAME: [u8; 16] = *b"tagwire ctxt 1  ";
 
 /// Opens a context of `unit`, and returns it with the descriptor that lives as long as it does.
 pub(super) fn open(
     machine: &Arc<dyn Machine>,
     unit: &Unit,
     options: &Options,
+    sharers: u8,
 ) -> Result<(Context, RawFd)> {
     let sysfs = Sysfs {
         machine: &**machine,
@@ -50,11 +58,22 @@ pub(super) fn open(
         level: options.level,
     };
     driver.check_version()?;
-    driver.assign(unit)?;
+    driver.assign(unit, sharers, options.partition_key)?;
     let info = driver.call(HFI1_IOCTL_CTXT_INFO, ContextInfo::default());
     let info = info.or_explain("read the sizes of an hfi1 context")?;
     let base = driver.call(HFI1_IOCTL_USER_INFO, BaseInfo::default());
     let base = base.or_explain("read the mappings of an hfi1 context")?;
+
+    // Later chips have the same files and ioctls, and other packets and queues.
+    if base.hw_version >> 8 & 0xff != FIRST_CHIP {
+        return Err(error!(
+            Unsupported,
+            "unit {} is not of the first Omni-Path generation (hardware version {:#x}); use the \
+             verbs device",
+            unit.number,
+            base.hw_version
+        ));
+    }
 
     let node = &*driver.node;
     let (ring, queue) = (
@@ -67,7 +86,8 @@ pub(super) fn open(
     let wakes = driver.call(HFI1_IOCTL_POLL_TYPE, HFI1_POLL_TYPE_ANYRCV);
     wakes.or_explain("ask an hfi1 context for interrupts")?;
 
-    let descriptor = node.descriptor();
+    let sharing = (sharers > 1).then(|| map_sharing(node, &info, &base, sharers));
+    let (sharing, descriptor) = (sharing.transpose()?, node.descriptor());
     let context = Context::new(Parts {
         identity: Identity {
             unit: unit.number,
@@ -87,11 +107,15 @@ pub(super) fn open(
         kernel: Box::new(driver),
     })?;
     log::debug!(
-        "hfi1 unit {} gave context {}: {path:?}",
+        "hfi1 unit {} gave context {}.{}: {path:?}",
         unit.number,
-        info.ctxt
+        info.ctxt,
+        info.subctxt
     );
-    Ok((context, descriptor))
+    Ok((
+        sharing.into_iter().try_fold(context, Context::share)?,
+        descriptor,
+    ))
 }
 
 fn map_word(node: &dyn Node, what: &str, token: u64) -> Result<Register<u64, ReadOnly>> {
@@ -126,6 +150,34 @@ fn map_queue(node: &dyn Node, info: &ContextInfo, base: &BaseInfo) -> Result<Hea
     HeaderQueue::new(geometry, memory)
 }
 
+/// The kernel sizes these areas for PSM2's use of them, but they are plain memory.
+fn map_sharing(
+    node: &dyn Node,
+    info: &ContextInfo,
+    base: &BaseInfo,
+    sharers: u8,
+) -> Result<Sharing> {
+    // SAFETY: this has no requirement.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let for_each = |count: u16, size: usize| {
+        (usize::from(count) * size).next_multiple_of(page) * usize::from(sharers)
+    };
+    let headers = for_each(info.rcvhdrq_cnt, info.rcvhdrq_entsize.into());
+    let eager = for_each(info.egrtids, info.rcvegr_size as usize);
+    let lock = map(node, "shared page", base.subctxt_uregbase, page)?;
+    let first_event = base
+        .events_bufbase
+        .wrapping_sub(8 * u64::from(info.subctxt));
+    Ok(Sharing {
+        subcontext: info.subctxt as u8,
+        sharers,
+        lock: try_box(Mutex::new(lock, info.subctxt == 0)?)?,
+        board: map(node, "shared headers", base.subctxt_rcvhdrbuf, headers)?,
+        inboxes: map(node, "shared buffers", base.subctxt_rcvegrbuf, eager)?,
+        events: map(node, "events", first_event, 8 * usize::from(sharers))?,
+    })
+}
+
 /// The kernel's driver, as one context sees it. Dropping it frees the context.
 struct Driver {
     node: Box<dyn Node>,
@@ -152,18 +204,25 @@ impl Driver {
         }
     }
 
-    fn assign(&self, unit: &Unit) -> Result<()> {
-        let deadline = Instant::now() + THAW;
+    /// The kernel joins us to the context of a group, or gives the group one. We take the first
+    /// group that has room.
+    fn assign(&self, unit: &Unit, sharers: u8, partition: u16) -> Result<()> {
+        let (deadline, mut group, mut uuid) = (Instant::now() + THAW, 0, SHARERS_NAME);
+        uuid[14..].copy_from_slice(&partition.to_le_bytes());
         loop {
             let request = UserInfo {
                 userversion: HFI1_USER_SWMAJOR << HFI1_SWMAJOR_SHIFT | HFI1_USER_SWMINOR,
-                ..UserInfo::default()
+                pad: 0,
+                subctxt_cnt: if sharers > 1 { sharers.into() } else { 0 },
+                subctxt_id: group as u16,
+                uuid,
             };
             let Err(cause) = self.call(HFI1_IOCTL_ASSIGN_CTXT, request) else {
                 return Ok(());
             };
             match cause.raw_os_error() {
                 Some(libc::EIO) if Instant::now() < deadline => std::thread::sleep(THAW / 500),
+                Some(libc::EBUSY) if sharers > 1 && group + 1 < unit.contexts => group += 1,
                 Some(libc::EBUSY) => {
                     return Unit {
                         free_contexts: 0,

@@ -49,8 +49,8 @@ impl Unit {
         } else if self.free_contexts == 0 {
             Err(error!(
                 Exhausted,
-                "all {contexts} contexts of unit {number} are in use: run fewer processes, or \
-                 raise the hfi1 module's num_user_contexts"
+                "all {contexts} contexts of unit {number} are in use: set TAGWIRE_HFI1_SHARING, \
+                 run fewer processes, or raise the hfi1 module's num_user_contexts"
             ))
         } else {
             Ok(())

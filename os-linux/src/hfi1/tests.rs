@@ -16,6 +16,8 @@ use super::abi::{HFI1_IOCTL_ACK_EVENT, HFI1_IOCTL_CTXT_RESET};
 use super::model::{Model, ModelNode};
 use super::*;
 
+mod sharing;
+
 /// A model that can freeze just before a chosen ioctl.
 struct Rigged {
     model: Model,
@@ -232,6 +234,27 @@ fn traffic_resumes_after_each_mishap_and_after_a_freeze_during_recovery() {
         assert_eq!(*a.machine.freeze_before.lock().unwrap(), None);
     }
     assert_eq!(a.statistics().last_violation, None);
+}
+
+#[test]
+fn congestion_alone_never_leads_to_a_reset() {
+    let (mut a, mut b) = pair("credits=40");
+    let route = a.routes(&mut b).unwrap()[0];
+    *a.machine.freeze_before.lock().unwrap() = Some(HFI1_IOCTL_CTXT_RESET);
+    a.node().inject(Mishap::Congestion);
+    until(|| a.carrier.send(route, &[Packet::whole(b"stuck")]) == 0);
+    (0..10).for_each(|second| a.carrier.tick(a.clock + Duration::from_secs(second)));
+    assert!(a.machine.freeze_before.lock().unwrap().is_some());
+}
+
+#[test]
+fn a_later_chip_is_left_to_the_verbs_device() {
+    let error = try_side("chip=8", &[]).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(
+        error.to_string().contains("0x3020810); use the verbs"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Chooses a port, its address and its partition from what sysfs says.
+//! Finds the active ports, each with its address and its partition, from what sysfs says.
 
 use std::fs;
 use std::net::Ipv6Addr;
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use tagwire_core::settings::{Settings, parse_number};
 use tagwire_core::{Result, error};
-use tagwire_devices::rdma::path::{Fabric, Port};
+use tagwire_devices::rdma::path::{FULL_MEMBER, Fabric, Port};
 use tagwire_devices::rdma::settings::{GID, PKEY, PORT};
 
-/// The bit of a partition key that tells full members from limited ones.
-const FULL_MEMBER: u64 = 0x8000;
+/// DSCP 26 with ECN, which RoCE networks usually make lossless.
+const USUAL_TRAFFIC_CLASS: u8 = 106;
 
 /// Which cards will do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +34,22 @@ pub struct Choice {
     pub port: Port,
 }
 
+/// A port, with what it is ranked and connected by.
+#[derive(Debug)]
+pub(super) struct Candidate {
+    pub choice: Choice,
+    /// The key at its `pkey_index`.
+    pub partition: u16,
+    pub traffic_class: u8,
+    pub megabits: u32,
+    pub numa_node: Option<u32>,
+}
+
 struct Wishes<'a> {
     card: Option<&'a str>,
     port: Option<u8>,
     gid: Option<u8>,
-    pkey: u64,
+    pkey: u16,
 }
 
 impl<'a> Wishes<'a> {
@@ -58,7 +69,7 @@ impl<'a> Wishes<'a> {
             card,
             port,
             gid: gid.transpose()?,
-            pkey: settings.number(&PKEY)?,
+            pkey: settings.number(&PKEY)? as u16,
         })
     }
 }
@@ -84,10 +95,10 @@ fn numbered(folder: &Path, prefix: &str) -> Vec<u16> {
     numbers
 }
 
-/// `classes` is `/sys/class`.
-pub(super) fn choose(classes: &Path, settings: &Settings, wanted: Wanted) -> Result<Choice> {
+/// The ports that will do, of which there is at least one. `classes` is `/sys/class`.
+pub(super) fn find(classes: &Path, settings: &Settings, wanted: Wanted) -> Result<Vec<Candidate>> {
     let (wishes, nodes) = (Wishes::read(settings)?, classes.join("infiniband_verbs"));
-    let mut reasons = Vec::new();
+    let (mut found, mut reasons) = (Vec::new(), Vec::new());
     for node in numbered(&nodes, "uverbs")
         .iter()
         .map(|number| format!("uverbs{number}"))
@@ -99,23 +110,27 @@ pub(super) fn choose(classes: &Path, settings: &Settings, wanted: Wanted) -> Res
             continue;
         }
         for number in numbered(&folder.join("ports"), "") {
-            match describe_port(
-                &folder.join(format!("ports/{number}")),
-                number as u8,
-                &wishes,
-            ) {
-                Ok(port) => {
-                    return Ok(Choice {
-                        card,
+            let port_folder = folder.join(format!("ports/{number}"));
+            match describe_port(&port_folder, number as u8, &wishes) {
+                Ok((port, partition)) => found.push(Candidate {
+                    choice: Choice {
+                        card: card.clone(),
                         driver_version: parse_number(&read(nodes.join(&node).join("abi_version")))
                             .unwrap_or(0),
-                        node: Path::new("/dev/infiniband").join(node),
+                        node: Path::new("/dev/infiniband").join(&node),
                         port,
-                    });
-                }
+                    },
+                    partition,
+                    traffic_class: traffic_class(&folder, &port),
+                    megabits: megabits(&read(port_folder.join("rate"))).unwrap_or(0),
+                    numa_node: read(folder.join("device/numa_node")).parse().ok(),
+                }),
                 Err(reason) => reasons.push(format!("{card}:{number} {reason}")),
             }
         }
+    }
+    if !found.is_empty() {
+        return Ok(found);
     }
     Err(match reasons.is_empty() {
         true => error!(
@@ -124,6 +139,38 @@ pub(super) fn choose(classes: &Path, settings: &Settings, wanted: Wanted) -> Res
         ),
         false => error!(Unsupported, "no RDMA port will do: {}", reasons.join("; ")),
     })
+}
+
+/// Reads a rate such as `2.5 Gb/sec (1X SDR)`.
+fn megabits(rate: &str) -> Option<u32> {
+    Some((rate.split(' ').next()?.parse::<f32>().ok()? * 1000.0) as u32)
+}
+
+/// The vendor's driver lets an administrator name a class for the whole port.
+fn traffic_class(card: &Path, port: &Port) -> u8 {
+    let rules = read(card.join(format!("tc/{}/traffic_class", port.number)));
+    let global = (rules.lines()).find_map(|line| line.strip_prefix("Global tclass=")?.parse().ok());
+    match port.fabric {
+        Fabric::Roce => global.unwrap_or(USUAL_TRAFFIC_CLASS),
+        _ => 0,
+    }
+}
+
+/// The index and the value of the first key in the `wanted` partition, or with 0 in any. A full
+/// membership comes before a limited one, since two limited members cannot talk.
+fn partition(folder: &Path, wanted: u16) -> Option<(u16, u16)> {
+    let mut limited = None;
+    for index in numbered(&folder.join("pkeys"), "") {
+        let key = parse_number(&read(folder.join(format!("pkeys/{index}")))).unwrap_or(0) as u16;
+        match key & !FULL_MEMBER {
+            0 => {}
+            name if wanted != 0 && name != wanted & !FULL_MEMBER => {}
+            _ if key & FULL_MEMBER != 0 => return Some((index, key)),
+            _ => _ = limited.get_or_insert((index, key)),
+        }
+    }
+    // A RoCE port may show no table, and is then in the default partition.
+    limited.or((wanted == 0).then_some((0, 0xffff)))
 }
 
 fn not_chosen() -> String {
@@ -148,7 +195,7 @@ fn check_card(
     }
 }
 
-fn describe_port(folder: &Path, number: u8, wishes: &Wishes<'_>) -> Result<Port, String> {
+fn describe_port(folder: &Path, number: u8, wishes: &Wishes<'_>) -> Result<(Port, u16), String> {
     if wishes.port.is_some_and(|chosen| chosen != number) {
         return Err(not_chosen());
     }
@@ -162,18 +209,11 @@ fn describe_port(folder: &Path, number: u8, wishes: &Wishes<'_>) -> Result<Port,
         chosen => chosen.unwrap_or(0),
     };
     let gid = gid(folder, gid_index).ok_or(format!("has no GID {gid_index} ({})", GID.name))?;
-    let is_chosen = |index: &u16| {
-        let key = parse_number(&read(folder.join(format!("pkeys/{index}"))));
-        key.is_some_and(|key| key | FULL_MEMBER == wishes.pkey | FULL_MEMBER)
-    };
-    let pkey_index = match wishes.pkey {
-        0 => 0,
-        pkey => (numbered(&folder.join("pkeys"), "")
-            .into_iter()
-            .find(is_chosen))
-        .ok_or(format!("is not in partition {pkey:#06x} ({})", PKEY.name))?,
-    };
-    Ok(Port {
+    let (pkey_index, key) = partition(folder, wishes.pkey).ok_or(format!(
+        "is not in partition {:#06x} ({})",
+        wishes.pkey, PKEY.name
+    ))?;
+    let port = Port {
         fabric: if is_roce {
             Fabric::Roce
         } else {
@@ -187,7 +227,8 @@ fn describe_port(folder: &Path, number: u8, wishes: &Wishes<'_>) -> Result<Port,
         always_global: false,
         mtu: 0,
         reads: 0,
-    })
+    };
+    Ok((port, key))
 }
 
 fn gid(folder: &Path, index: u8) -> Option<Ipv6Addr> {
@@ -209,108 +250,4 @@ fn best_gid(folder: &Path) -> Option<u8> {
         .into_iter()
         .filter_map(rank);
     ranked.min().map(|(_, index)| index)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    struct Machine(PathBuf);
-
-    impl Machine {
-        /// An iWARP card, a RoCE card whose first port is down, and a Hermon on InfiniBand.
-        fn new(name: &str) -> Self {
-            let root = std::env::temp_dir().join(format!("tagwire-{name}-{}", std::process::id()));
-            let files = "
-                infiniband_verbs/uverbs0/ibdev siw0
-                infiniband_verbs/uverbs2/ibdev mlx5_0
-                infiniband_verbs/uverbs10/ibdev mlx4_0
-                infiniband_verbs/uverbs10/abi_version 4
-                infiniband/siw0/node_type 4: RNIC
-                infiniband/mlx5_0/node_type 1: CA
-                infiniband/mlx5_0/ports/1/state 1: DOWN
-                infiniband/mlx5_0/ports/2/state 4: ACTIVE
-                infiniband/mlx5_0/ports/2/link_layer Ethernet
-                infiniband/mlx5_0/ports/2/gids/1 fe80:0000:0000:0000:0202:c9ff:fe00:0001
-                infiniband/mlx5_0/ports/2/gids/2 0000:0000:0000:0000:0000:ffff:c000:0201
-                infiniband/mlx5_0/ports/2/gids/3 0000:0000:0000:0000:0000:ffff:c000:0201
-                infiniband/mlx5_0/ports/2/gids/4 0000:0000:0000:0000:0000:0000:0000:0000
-                infiniband/mlx5_0/ports/2/gid_attrs/types/1 RoCE v2
-                infiniband/mlx5_0/ports/2/gid_attrs/types/2 IB/RoCE v1
-                infiniband/mlx5_0/ports/2/gid_attrs/types/3 RoCE v2
-                infiniband/mlx4_0/node_type 1: CA
-                infiniband/mlx4_0/device/numa_node 0
-                infiniband/mlx4_0/ports/1/state 4: ACTIVE
-                infiniband/mlx4_0/ports/1/link_layer InfiniBand
-                infiniband/mlx4_0/ports/1/gids/0 fe80:0000:0000:0000:0002:c903:0000:0001
-                infiniband/mlx4_0/ports/1/pkeys/0 0xffff
-                infiniband/mlx4_0/ports/1/pkeys/1 0x8002";
-            for (path, text) in files.lines().filter_map(|line| line.trim().split_once(' ')) {
-                fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-                fs::write(root.join(path), format!("{text}\n")).unwrap();
-            }
-            let driver = root.join("infiniband/mlx4_0/device/driver");
-            std::os::unix::fs::symlink("../../drivers/mlx4_core", driver).unwrap();
-            Self(root)
-        }
-
-        fn choose(&self, wanted: Wanted, name: &str, value: &str) -> Result<Choice> {
-            choose(&self.0, Settings::default().set(name, value), wanted)
-        }
-    }
-
-    impl Drop for Machine {
-        fn drop(&mut self) {
-            fs::remove_dir_all(&self.0).unwrap();
-        }
-    }
-
-    #[test]
-    fn the_first_port_that_will_do_is_chosen() {
-        let machine = Machine::new("ports");
-        let Choice { card, port, .. } = machine.choose(Wanted::AnyCard, PORT.name, "").unwrap();
-        assert_eq!((&*card, port.number, port.gid_index), ("mlx5_0", 2, 3));
-        assert_eq!(
-            (port.fabric, &port.gid[12..]),
-            (Fabric::Roce, &[192, 0, 2, 1][..])
-        );
-        for (wanted, name, value, pkey_index) in [
-            (Wanted::Hermon, PORT.name, "ANY", 0),
-            (Wanted::AnyCard, PORT.name, "mlx4_0:1", 0),
-            (Wanted::AnyCard, PKEY.name, "2", 1),
-        ] {
-            let choice = machine.choose(wanted, name, value).unwrap();
-            assert_eq!(choice.node, Path::new("/dev/infiniband/uverbs10"));
-            assert_eq!(
-                (choice.driver_version, choice.port.pkey_index),
-                (4, pkey_index)
-            );
-        }
-    }
-
-    #[test]
-    fn a_refusal_says_what_is_wrong_with_each_port() {
-        let machine = Machine::new("refusals");
-        for (name, value, reason) in [
-            (PORT.name, "mlx5_0:1", "mlx5_0:1 is not active (1: DOWN)"),
-            (PORT.name, "siw0", "siw0 is not an InfiniBand or RoCE card"),
-            (
-                PORT.name,
-                "mlx5_0:x",
-                "TAGWIRE_RDMA_PORT=\"mlx5_0:x\" is not valid",
-            ),
-            (GID.name, "4", "mlx5_0:2 has no GID 4 (TAGWIRE_RDMA_GID)"),
-            (GID.name, "256", "TAGWIRE_RDMA_GID=\"256\" is not valid"),
-            (PKEY.name, "7", "mlx4_0:1 is not in partition 0x0007"),
-        ] {
-            let error = machine.choose(Wanted::AnyCard, name, value).unwrap_err();
-            assert!(error.to_string().contains(reason), "{error}");
-        }
-        let bare = choose(
-            &machine.0.join("absent"),
-            &Settings::default(),
-            Wanted::AnyCard,
-        );
-        assert!(bare.unwrap_err().to_string().contains("no RDMA card"));
-    }
 }

@@ -33,7 +33,7 @@ fn open(name: &str) -> Result<Library> {
     let functions = unsafe { Functions::load(find) };
     let functions = functions.map_err(|symbol| error!(Unsupported, "{name} lacks {symbol}"))?;
     std::mem::forget(library);
-    Ok(Library {
+    let library = Library {
         functions,
         explain: |what, code| {
             super::explain(
@@ -42,7 +42,11 @@ fn open(name: &str) -> Result<Library> {
             )
         },
         unblock: super::unblock,
-    })
+    };
+    if let Err(error) = library.guard_against_forks() {
+        tagwire_core::warn!("{error}; set RDMAV_FORK_SAFE=1 if this process forks");
+    }
+    Ok(library)
 }
 
 #[cfg(test)]

@@ -4,12 +4,16 @@ mod chassis;
 mod discovery;
 mod hermon;
 mod library;
+mod ranking;
+#[cfg(test)]
+mod tests;
 #[doc(hidden)]
 pub mod uverbs;
 
-use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::{env, io};
 
 use tagwire_core::address::RouteKind;
 use tagwire_core::datagram::Lossy;
@@ -17,11 +21,12 @@ use tagwire_core::device::Device;
 use tagwire_core::memory::try_box;
 use tagwire_core::rings::Generation;
 use tagwire_core::settings::Settings;
-use tagwire_core::{Descriptor, Error, ErrorKind, Platform, Result};
+use tagwire_core::{Descriptor, Error, ErrorKind, Platform, Result, error};
 use tagwire_devices::mellanox::model::{Design, Model};
 use tagwire_devices::mellanox::{BLUEFLAME, Mellanox};
 use tagwire_devices::rdma::path::Steer;
-use tagwire_devices::rdma::{Adapter, DatagramConnector, KernelConnector, Rdma, Tuning};
+use tagwire_devices::rdma::settings::{RAILS, SPREAD};
+use tagwire_devices::rdma::{Adapter, Connector, DatagramConnector, KernelConnector, Rdma, Tuning};
 use tagwire_devices::udp::UdpCarrier;
 use tagwire_devices::verbs::Verbs;
 use tagwire_os_posix::readiness::Readiness;
@@ -31,43 +36,94 @@ use tagwire_os_posix::{errno, interfaces};
 pub use chassis::Socketed;
 pub use discovery::{Choice, Wanted};
 
+use self::discovery::Candidate;
+use crate::placement::Placement;
 use crate::{Epoll, udp};
-
-const SYSFS: &str = "/sys/class";
 
 /// Opens the `verbs` device.
 pub fn open_verbs(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Box<dyn Device>> {
-    let tuning = Tuning::new(settings)?;
-    let adapter = verbs_adapter(&choose(settings, Wanted::AnyCard)?, &tuning)?;
-    with_datagrams(
-        "verbs",
-        RouteKind::VERBS,
-        adapter,
-        tuning,
-        settings,
-        platform,
-    )
+    let (tuning, rails) = (Tuning::new(settings)?, settings.number(&RAILS)?);
+    let ports = ranked_ports(settings, Wanted::AnyCard)?;
+    let tuning = tuning.within(raise_locked_limit());
+    let (place, mut device) = first_to_open(&ports, |port| {
+        let adapter = verbs_adapter(&port.choice, &tuning)?;
+        let connector = connector(RouteKind::VERBS, Some(port), settings, &platform)?;
+        Rdma::new("verbs", adapter, connector, tuning, platform.clone())
+    })?;
+    if rails > 1 {
+        let later = &ports[place + 1..];
+        let equals = later.partition_point(|port| port.class() == ports[place].class());
+        let add = |port: &Candidate| device.add_rail(verbs_adapter(&port.choice, &tuning)?);
+        if let Err(error) = first_to_open(&later[..equals], add) {
+            tagwire_core::warn!("{} has no effect: {error}", RAILS.name);
+        }
+    }
+    Ok(try_box(device)?)
 }
 
 /// Opens the `mellanox` device, which on Linux drives Hermon.
 pub fn open_mellanox(settings: &Settings, platform: Arc<dyn Platform>) -> Result<Box<dyn Device>> {
     let (tuning, blueflame) = (Tuning::new(settings)?, settings.switch(&BLUEFLAME)?);
-    let choice = choose(settings, Wanted::Hermon)?;
-    let kernel = hermon::Hermon::open(
-        uverbs::File::open(&choice.node)?,
-        &choice,
-        &tuning,
-        blueflame,
-    )?;
-    let adapter = Mellanox::new(kernel, &tuning)?;
-    with_datagrams(
-        "mellanox",
-        RouteKind::MELLANOX,
-        adapter,
-        tuning,
-        settings,
-        platform,
-    )
+    let ports = ranked_ports(settings, Wanted::Hermon)?;
+    raise_locked_limit();
+    if settings.number(&RAILS)? > 1 {
+        tagwire_core::warn!("{} has no effect on mellanox; use verbs", RAILS.name);
+    }
+    let (_, device) = first_to_open(&ports, |port| {
+        let node = uverbs::File::open(&port.choice.node)?;
+        let kernel = hermon::Hermon::open(node, &port.choice, &tuning, blueflame)?;
+        let adapter = Mellanox::new(kernel, &tuning)?;
+        let connector = connector(RouteKind::MELLANOX, Some(port), settings, &platform)?;
+        Rdma::new("mellanox", adapter, connector, tuning, platform.clone())
+    })?;
+    Ok(try_box(device)?)
+}
+
+/// Tries each port in turn, and returns the place of the one that opened.
+fn first_to_open<T>(
+    ports: &[Candidate],
+    mut open: impl FnMut(&Candidate) -> Result<T>,
+) -> Result<(usize, T)> {
+    let mut reasons = Vec::new();
+    for (place, port) in ports.iter().enumerate() {
+        let name = format!("{}:{}", port.choice.card, port.choice.port.number);
+        match open(port) {
+            Ok(opened) => {
+                // A container often sees cards that it was not given, which only matters if they are better.
+                if port.class() == ports[0].class() {
+                    log::info!("opened RDMA port {name}");
+                } else {
+                    tagwire_core::warn!(
+                        "using the lesser RDMA port {name}: {}",
+                        reasons.join("; ")
+                    );
+                }
+                return Ok((place, opened));
+            }
+            Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
+            Err(error) => reasons.push(format!("{name}: {error}")),
+        }
+    }
+    // Not `Unsupported`, which stands for hardware that is absent and is passed over in silence.
+    Err(match reasons.is_empty() {
+        true => error!(System, "no other port is as fast"),
+        false => error!(System, "{}", reasons.join("; ")),
+    })
+}
+
+/// Raises the soft limit on locked memory to the hard one, and returns it.
+fn raise_locked_limit() -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is a whole structure. A process may always do this.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit);
+        limit.rlim_cur = limit.rlim_max;
+        libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
+    }
+    limit.rlim_max
 }
 
 /// Opens the `mellanox` driver on a model of a card. Hermon's pairs are connected as on Linux, and
@@ -84,17 +140,35 @@ pub fn open_model(
         Generation::Tavor => "tavor-model",
         Generation::Arbel => "arbel-model",
         Generation::Hermon => {
-            let kind = RouteKind::MELLANOX;
-            return with_datagrams("hermon-model", kind, adapter, tuning, settings, platform);
+            let connector = connector(RouteKind::MELLANOX, None, settings, &platform)?;
+            return Ok(try_box(Rdma::new(
+                "hermon-model",
+                adapter,
+                connector,
+                tuning,
+                platform,
+            )?)?);
         }
     };
     let device = Rdma::new(name, adapter, KernelConnector::default(), tuning, platform)?;
     Ok(try_box(device)?)
 }
 
-/// The port that the settings choose. This reads a few files, and loads and opens nothing.
+/// The best port that the settings allow. This reads a few files, and loads and opens nothing.
 pub fn choose(settings: &Settings, wanted: Wanted) -> Result<Choice> {
-    discovery::choose(Path::new(SYSFS), settings, wanted)
+    Ok(ranked_ports(settings, wanted)?.swap_remove(0).choice)
+}
+
+fn ranked_ports(settings: &Settings, wanted: Wanted) -> Result<Vec<Candidate>> {
+    static OPENED: AtomicU32 = AtomicU32::new(0);
+    // libibverbs looks where this variable says, so we must too.
+    let sysfs = PathBuf::from(env::var_os("SYSFS_PATH").unwrap_or("/sys".into()));
+    let mut ports = discovery::find(&sysfs.join("class"), settings, wanted)?;
+    let placement = settings
+        .switch(&SPREAD)?
+        .then(|| Placement::current(&OPENED));
+    ranking::rank(&mut ports, placement);
+    Ok(ports)
 }
 
 /// Opens a port through libibverbs.
@@ -102,22 +176,20 @@ pub fn verbs_adapter(choice: &Choice, tuning: &Tuning) -> Result<Verbs> {
     Verbs::open(library::load()?, &choice.card, choice.port, tuning)
 }
 
-fn with_datagrams<A: Adapter + Steer + 'static>(
-    name: &'static str,
+/// Connects pairs over UDP. A model has no `port`.
+fn connector<A: Adapter + Steer>(
     kind: RouteKind,
-    adapter: A,
-    tuning: Tuning,
+    port: Option<&Candidate>,
     settings: &Settings,
-    platform: Arc<dyn Platform>,
-) -> Result<Box<dyn Device>> {
+    platform: &Arc<dyn Platform>,
+) -> Result<impl Connector<A> + use<A>> {
     let network = interfaces::network(settings)?;
     let carrier = UdpCarrier::new(udp::bind(&network, settings)?, network, kind, settings)?;
     let carrier = Lossy::new(carrier, settings, platform.random()?)?;
     let watch = try_box(Epoll::new()?)?;
     let connector = DatagramConnector::new(carrier, watch, settings, platform.clone())?;
-    Ok(try_box(Rdma::new(
-        name, adapter, connector, tuning, platform,
-    )?)?)
+    let (partition, class) = port.map_or((0, 0), |port| (port.partition, port.traffic_class));
+    Ok(connector.on_port(partition, class))
 }
 
 /// Rings and buffers are pinned, so a card's lack of memory is mostly the limit on that.

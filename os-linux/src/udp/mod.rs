@@ -8,7 +8,6 @@ mod tests;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
@@ -17,11 +16,12 @@ use tagwire_core::settings::Settings;
 use tagwire_core::{Descriptor, Instant, Platform, Result};
 use tagwire_devices::ip::Network;
 use tagwire_devices::udp::{self, MAX_PAYLOAD, OFFLOAD, Socket, Udp};
-use tagwire_os_posix::errno::{OrExplain, check};
+use tagwire_os_posix::errno::OrExplain;
 use tagwire_os_posix::interfaces;
 use tagwire_os_posix::udp::{Bound, SocketSet, unbound};
 
 use crate::Epoll;
+use crate::sockopt::{self, set_option};
 use lane::{Favourite, Lane};
 use receive::Slots;
 
@@ -264,23 +264,9 @@ fn set_ip_options(
     set_option(socket, IPPROTO_IP, v4.0, v4.1)
 }
 
-pub(crate) fn set_option(
-    socket: &socket2::Socket,
-    level: c_int,
-    name: c_int,
-    value: c_int,
-) -> io::Result<()> {
-    let (value, len) = ((&raw const value).cast(), size_of::<c_int>() as _);
-    // SAFETY: `value` points to `len` bytes.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, len) }).map(drop)
-}
-
 fn option(socket: &socket2::Socket, level: c_int, name: c_int) -> io::Result<c_int> {
-    let (mut value, mut len): (c_int, _) = (0, size_of::<c_int>() as _);
-    let place = (&raw mut value).cast();
-    // SAFETY: `place` points to `len` bytes.
-    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, place, &mut len) })?;
-    Ok(value)
+    // SAFETY: any bytes are an int.
+    unsafe { sockopt::option(socket, level, name) }
 }
 
 /// A message header without name, parts or control data.

@@ -90,7 +90,7 @@ impl<S: Sharing> Listeners<S> {
                 self.watched = self.watched || self.watch(readiness).is_ok();
             }
             Err(cause) if self.watched => {
-                log::warn!("shm: {}", explain("accept a peer's connection", cause));
+                tagwire_core::warn!("shm: {}", explain("accept a peer's connection", cause));
                 self.unwatch(readiness);
                 self.watched = false;
             }

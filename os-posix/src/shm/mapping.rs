@@ -63,21 +63,23 @@ fn map(file: &impl AsRawFd, len: usize) -> Result<MmapRaw> {
     mapped.or_explain(format_args!("map {len} bytes of shared memory"))
 }
 
-/// The kernel answers these two excesses with a signal, not an error.
-fn check_limits(len: u64) -> io::Result<()> {
+/// The limit of `ulimit -f`, in bytes.
+pub fn longest_file() -> u64 {
     let mut limit = libc::rlimit {
         rlim_cur: libc::RLIM_INFINITY,
         rlim_max: libc::RLIM_INFINITY,
     };
-    // SAFETY: `limit` is writable, and `sysconf` has no requirements.
-    let (pages, page) = unsafe {
-        libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
-        (
-            libc::sysconf(libc::_SC_PHYS_PAGES),
-            libc::sysconf(libc::_SC_PAGESIZE),
-        )
-    };
-    if len as libc::rlim_t > limit.rlim_cur {
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur as _
+}
+
+/// The kernel answers these two excesses with a signal, not an error.
+pub(crate) fn check_limits(len: u64) -> io::Result<()> {
+    // SAFETY: `sysconf` has no requirements.
+    let [pages, page] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|it| unsafe { libc::sysconf(it) });
+    if len > longest_file() {
         return Err(io::Error::from_raw_os_error(libc::EFBIG));
     }
     if len > (pages as u64).saturating_mul(page as u64) {

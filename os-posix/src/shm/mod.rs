@@ -16,6 +16,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use listeners::{LISTENER, Listeners, extended_id};
 pub use mapping::Mapping;
+#[cfg(target_os = "linux")]
+pub(crate) use mapping::check_limits;
+pub use mapping::longest_file;
 pub use name::private_folder;
 pub use sharing::{Credentials, Sharing};
 use socket2::{Domain, Socket, Type};

@@ -11,9 +11,9 @@ pub static MODEL: Setting = Setting {
     name: "TAGWIRE_HFI1_MODEL",
     kind: Kind::Text(
         "name=number pairs: loss, corrupt, halt, freeze or flap (once in that many packets), seed, \
-         units (1-4), fabrics (1-4), contexts (0-160), credits (32-1024), entries (32-16352, in \
+         node (1-12286), units (1-4), fabrics (1-4), contexts (0-160), credits (32-1024), entries (32-16352, in \
          32s), entry (64 or 128), buffers (8-2048, in 8s), buffer (4096-262144, a power of two), \
-         mtu (2048-10240), and tail, packed, remap or unforgiving (0 or 1)",
+         mtu (2048-10240), chip (7-9), and tail, packed, remap or unforgiving (0 or 1)",
     ),
     default: "",
     help: "The sizes of the hfi1-model card, and the faults that it injects.",
@@ -34,6 +34,8 @@ pub struct Config {
     pub flap: u64,
     /// Decides which packets those are.
     pub seed: u64,
+    /// Processes that name the same node have the same cards. With 0, each has its own.
+    pub node: u32,
     /// The number of cards.
     pub units: u64,
     /// The number of subnets that they are dealt among.
@@ -52,6 +54,8 @@ pub struct Config {
     pub buffer: usize,
     /// The longest payload.
     pub mtu: usize,
+    /// The generation of the chip: 7 is the first, and later ones are only said to be such.
+    pub chip: u8,
     /// Whether the card writes its tail to memory, in place of sequence numbers.
     pub tail: bool,
     /// Whether payloads share eager buffers.
@@ -71,6 +75,7 @@ impl Default for Config {
             freeze: 0,
             flap: 0,
             seed: 0,
+            node: 0,
             units: 1,
             fabrics: 1,
             contexts: 160,
@@ -80,6 +85,7 @@ impl Default for Config {
             buffers: 32,
             buffer: 256 << 10,
             mtu: 10240,
+            chip: 7,
             tail: false,
             packed: true,
             remap: false,
@@ -109,6 +115,7 @@ impl Config {
             ("freeze", _) => self.freeze = number,
             ("flap", _) => self.flap = number,
             ("seed", _) => self.seed = number,
+            ("node", 1..=12286) => self.node = number as u32,
             ("units", 1..=4) => self.units = number,
             ("fabrics", 1..=4) => self.fabrics = number,
             ("contexts", 0..=160) => self.contexts = number,
@@ -118,6 +125,7 @@ impl Config {
             ("buffers", 8..=2048) if size.is_multiple_of(8) => self.buffers = size,
             ("buffer", 4096..=262144) if size.is_power_of_two() => self.buffer = size,
             ("mtu", 2048..=10240) => self.mtu = size,
+            ("chip", 7..=9) => self.chip = number as u8,
             ("tail", 0 | 1) => self.tail = number == 1,
             ("packed", 0 | 1) => self.packed = number == 1,
             ("remap", 0 | 1) => self.remap = number == 1,

@@ -39,14 +39,71 @@ pub struct Access {
     pub write: bool,
 }
 
+/// A request for a context.
+pub struct Assignment {
+    /// How many subcontexts it is to have, or 0 if it is not to be shared.
+    pub subcontexts: u8,
+    /// What all who share it have in common: that count, an id and a UUID.
+    pub name: [u8; 20],
+}
+
+impl Assignment {
+    /// Answers an ioctl on a node that has no context, unless it asks for one.
+    pub fn read(request: u32, argument: &mut [u8]) -> Result<Option<Self>, Errno> {
+        match request {
+            _ if argument.len() != Card::argument_size(request) => Err(EFAULT),
+            GET_VERS => {
+                argument.copy_from_slice(&VERSION.to_le_bytes());
+                Ok(None)
+            }
+            ASSIGN_CTXT if argument[2..4] != [6, 0] => Err(ENODEV),
+            ASSIGN_CTXT if argument[8] <= 8 && argument[9] == 0 => Ok(Some(Self {
+                subcontexts: argument[8],
+                name: core::array::from_fn(|at| argument[8 + at]),
+            })),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
 impl Card {
     /// The bytes that the argument of an ioctl points to.
     pub fn argument_size(request: u32) -> usize {
         (request >> 16 & 0x3fff) as usize
     }
 
-    /// Answers an ioctl.
-    pub fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> Result<(), Errno> {
+    /// Gives out the first free subcontext.
+    pub fn join(&mut self) -> Result<u8, Errno> {
+        let free = self.in_use.trailing_ones() as u8;
+        if free >= self.subcontexts {
+            return Err(EBUSY);
+        }
+        self.in_use |= 1 << free;
+        self.statistics.joins += 1;
+        Ok(free)
+    }
+
+    /// The node of a subcontext is closed.
+    pub fn leave(&mut self, subcontext: u8) {
+        self.in_use &= !(1 << subcontext);
+        self.change_events(subcontext, |_| 0);
+    }
+
+    /// Whether any node still has it.
+    pub fn is_in_use(&self) -> bool {
+        self.in_use != 0
+    }
+
+    /// Answers an ioctl on the node of a subcontext.
+    pub fn ioctl(
+        &mut self,
+        subcontext: u8,
+        request: u32,
+        argument: &mut [u8],
+    ) -> Result<(), Errno> {
+        if !self.is_assigned {
+            return Assignment::read(request, argument)?.map_or(Ok(()), |it| self.assign(&it));
+        }
         if argument.len() != Self::argument_size(request) {
             return Err(EFAULT);
         }
@@ -57,10 +114,8 @@ impl Card {
             .fold(0, |sum, byte| sum << 8 | u64::from(*byte));
         match request {
             GET_VERS => argument.copy_from_slice(&VERSION.to_le_bytes()),
-            ASSIGN_CTXT => return self.assign(argument),
-            _ if !self.is_assigned => return Err(EINVAL),
-            CTXT_INFO => self.describe_context(argument),
-            USER_INFO => self.describe_mappings(argument),
+            CTXT_INFO => self.describe_context(subcontext, argument),
+            USER_INFO => self.describe_mappings(subcontext, argument),
             SET_PKEY => match scalar as u16 {
                 0x7fff | 0xffff => return Err(EINVAL),
                 key if self.port.has_partition(key) => self.keys.partition = Some(key),
@@ -72,10 +127,11 @@ impl Card {
                     self.punish(violation);
                 }
             }
+            RECV_CTRL if subcontext > 0 => {}
             RECV_CTRL if scalar == 0 => self.receiver = None,
             RECV_CTRL => self.start_receiving(),
             POLL_TYPE => self.wakes_for_any = scalar == 0,
-            ACK_EVENT => self.change_events(|events| events & !scalar),
+            ACK_EVENT => self.change_events(subcontext, |events| events & !scalar),
             CTXT_RESET => return self.reset(),
             _ => return Err(EINVAL),
         }
@@ -83,17 +139,26 @@ impl Card {
     }
 
     /// Checks a request to map `len` bytes at `offset`, and returns where in our memory they lie.
-    pub fn locate(&self, offset: u64, len: usize, access: Access) -> Result<usize, Errno> {
+    pub fn locate(
+        &self,
+        subcontext: u8,
+        offset: u64,
+        len: usize,
+        access: Access,
+    ) -> Result<usize, Errno> {
         let area = Area::ALL
             .into_iter()
-            .find(|area| self.token(*area) == offset);
+            .find(|area| self.token(subcontext, *area) == offset);
         let area = area.filter(|_| self.is_assigned).ok_or(EINVAL)?;
         match area {
             Area::Tail if !self.port.config.tail => Err(EINVAL),
             Area::PioBody | Area::PioStart if access.read => Err(EPERM),
-            Area::PioBody | Area::PioStart | Area::Registers => {
-                self.memory.offset(area, len).ok_or(EINVAL)
-            }
+            Area::PioBody
+            | Area::PioStart
+            | Area::Registers
+            | Area::SharedPage
+            | Area::SharedHeaders
+            | Area::SharedEager => self.memory.offset(area, len).ok_or(EINVAL),
             _ if access.write => Err(EPERM),
             _ => self.memory.offset(area, len).ok_or(EINVAL),
         }
@@ -104,20 +169,15 @@ impl Card {
         self.wakes_for_any && Receiver::has_entries(&self.memory)
     }
 
-    fn token(&self, area: Area) -> u64 {
-        MAGIC << 32 | (area as u64) << 24 | u64::from(self.context.unwrap_or(0)) << 16
+    fn token(&self, subcontext: u8, area: Area) -> u64 {
+        let context = u64::from(self.context.unwrap_or(0));
+        MAGIC << 32 | (area as u64) << 24 | context << 16 | u64::from(subcontext) << 12
     }
 
-    fn assign(&mut self, request: &[u8]) -> Result<(), Errno> {
-        // Contexts that several processes share are not modelled.
-        if self.is_assigned || request[8..10] != [0, 0] {
-            return Err(EINVAL);
-        }
-        if request[2..4] != [6, 0] {
-            return Err(ENODEV);
-        }
+    /// Gives the context to its first node, as subcontext 0.
+    pub fn assign(&mut self, request: &Assignment) -> Result<(), Errno> {
         self.context.ok_or(EBUSY)?;
-        self.is_assigned = true;
+        (self.is_assigned, self.subcontexts, self.in_use) = (true, request.subcontexts, 1);
         self.sender.reset(&self.memory);
         self.memory.set(Area::Status, 0, 0x21);
         self.set_link(true);
@@ -145,7 +205,7 @@ impl Card {
         Ok(())
     }
 
-    fn describe_context(&self, reply: &mut [u8]) {
+    fn describe_context(&self, subcontext: u8, reply: &mut [u8]) {
         let config = &self.port.config;
         let usual = [1, 3, 4, 14, 15, 18]
             .iter()
@@ -160,6 +220,7 @@ impl Card {
             (12, config.units as usize),
             (14, self.port.unit.into()),
             (16, context),
+            (18, subcontext.into()),
             (20, config.buffers + 512),
             (22, config.credits),
             (26, 0xffff),
@@ -173,8 +234,9 @@ impl Card {
         }
     }
 
-    fn describe_mappings(&self, reply: &mut [u8]) {
+    fn describe_mappings(&self, subcontext: u8, reply: &mut [u8]) {
         reply.fill(0);
+        reply[..4].copy_from_slice(&[0x10, self.port.config.chip, 2, 3]);
         reply[4..8].copy_from_slice(&VERSION.to_le_bytes());
         reply[8..10].copy_from_slice(&self.keys.job.to_le_bytes());
         reply[12] = QUEUE_PAIR;
@@ -186,13 +248,25 @@ impl Card {
             (48, Area::Eager, 0),
             (56, Area::Completions, 0),
             (64, Area::Registers, 0),
-            (72, Area::Events, EVENTS_OFFSET),
+            (
+                72,
+                Area::Events,
+                EVENTS_OFFSET + 8 * usize::from(subcontext),
+            ),
             (80, Area::Status, 0),
             (88, Area::Tail, 0),
+            (96, Area::SharedPage, 0),
+            (104, Area::SharedEager, 0),
+            (112, Area::SharedHeaders, 0),
         ];
         for (at, area, in_page) in tokens {
-            if area != Area::Tail || self.port.config.tail {
-                let token = self.token(area) | in_page as u64;
+            let is_there = match at {
+                88 => self.port.config.tail,
+                96.. => self.subcontexts > 0,
+                _ => true,
+            };
+            if is_there {
+                let token = self.token(subcontext, area) | in_page as u64;
                 reply[at..at + 8].copy_from_slice(&token.to_le_bytes());
             }
         }

@@ -20,11 +20,14 @@ pub(super) enum Area {
     Events = 7,
     Status = 8,
     Tail = 9,
+    SharedPage = 10,
+    SharedHeaders = 11,
+    SharedEager = 12,
     Completions = 13,
 }
 
 impl Area {
-    pub(super) const ALL: [Self; 10] = {
+    pub(super) const ALL: [Self; 13] = {
         use Area::*;
         [
             PioBody,
@@ -36,6 +39,9 @@ impl Area {
             Events,
             Status,
             Tail,
+            SharedPage,
+            SharedHeaders,
+            SharedEager,
             Completions,
         ]
     };
@@ -51,12 +57,22 @@ pub struct Layout {
 impl Layout {
     /// For a system with pages of `page` bytes.
     pub fn new(config: &Config, page: usize) -> Self {
+        Self::shared(config, page, 0)
+    }
+
+    /// The same, for a context that has so many subcontexts.
+    pub fn shared(config: &Config, page: usize, subcontexts: usize) -> Self {
+        let headers = (config.entries * config.entry).next_multiple_of(page);
+        let eager = (config.buffers * config.buffer).next_multiple_of(page);
         let (mut ranges, mut size) = ([const { 0..0 }; 14], 0);
         for area in Area::ALL {
             let len = match area {
                 Area::PioBody | Area::PioStart => config.credits * 64,
-                Area::Headers => config.entries * config.entry,
-                Area::Eager => config.buffers * config.buffer,
+                Area::Headers => headers,
+                Area::Eager => eager,
+                Area::SharedPage => page * subcontexts.min(1),
+                Area::SharedHeaders => headers * subcontexts,
+                Area::SharedEager => eager * subcontexts,
                 _ => page,
             };
             ranges[area as usize] = size..size + len.next_multiple_of(page);

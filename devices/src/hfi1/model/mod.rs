@@ -20,7 +20,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 pub use config::{Config, MODEL, SETTINGS};
-pub use kernel::{Access, Errno};
+pub use kernel::{Access, Assignment, Errno};
 pub use memory::Layout;
 pub use port::Port;
 pub use send::Violation;
@@ -35,7 +35,7 @@ use self::send::{HALTED_BY_ERROR, Keys, Sender};
 pub const MAX_PACKET: usize = 56 + 10240;
 
 const QUEUE_PAIR: u8 = 0x80;
-/// Where in its page the event word lies.
+/// Where in their page the event words lie, one for each subcontext.
 const EVENTS_OFFSET: usize = 0x140;
 const FREEZE_TIME: Duration = Duration::from_millis(2);
 const LINK_DOWN_TIME: Duration = Duration::from_millis(20);
@@ -51,6 +51,8 @@ pub enum Mishap {
     Flap,
     /// The card fails for good.
     Failure,
+    /// The fabric takes nothing from now on, so no credits come back.
+    Congestion,
 }
 
 /// What a context has seen.
@@ -78,6 +80,8 @@ pub struct Statistics {
     pub freezes: u64,
     /// Link flaps injected.
     pub flaps: u64,
+    /// Times that a further process or endpoint came to share it.
+    pub joins: u64,
     /// Halts that the driver caused.
     pub violations: u64,
     /// The cause of the last of those.
@@ -93,17 +97,21 @@ enum Stop {
     },
 }
 
-/// One open device node, and the context that it may be given.
+/// A context, and the open device nodes that have it.
 pub struct Card {
     port: Arc<Port>,
     memory: Memory,
     context: Option<u8>,
     is_assigned: bool,
+    /// How many subcontexts it has, or 0 if it is not shared, and a bit for each that is in use.
+    subcontexts: u8,
+    in_use: u8,
     keys: Keys,
     sender: Sender,
     receiver: Option<Receiver>,
     stop: Option<Stop>,
     link_returns: Option<Instant>,
+    is_congested: bool,
     wakes_for_any: bool,
     dice: u64,
     statistics: Statistics,
@@ -127,6 +135,8 @@ impl Card {
             memory: Memory::new(layout, memory)?,
             context,
             is_assigned: false,
+            subcontexts: 0,
+            in_use: 0,
             keys: Keys {
                 job,
                 partition: None,
@@ -135,6 +145,7 @@ impl Card {
             receiver: None,
             stop: None,
             link_returns: None,
+            is_congested: false,
             wakes_for_any: true,
             dice: port.config.seed << 8 | u64::from(context.unwrap_or(0)),
             statistics: Statistics::default(),
@@ -212,8 +223,9 @@ impl Card {
                     .remaps
                     .fetch_add(self.port.config.remap.into(), Relaxed);
                 self.freeze(now + FREEZE_TIME);
-                self.change_events(|events| events | 2);
+                self.raise(2);
             }
+            Mishap::Congestion => self.is_congested = true,
             Mishap::Failure => {
                 self.freeze(Instant::NEVER);
                 self.memory.set(Area::Status, 0, 0x221);
@@ -226,7 +238,7 @@ impl Card {
         now: Instant,
         wire: &mut impl FnMut(u16, u8, &[u8]) -> bool,
     ) -> Result<bool, Violation> {
-        if !self.is_assigned || self.stop.is_some() {
+        if !self.is_assigned || self.stop.is_some() || self.is_congested {
             return Ok(false);
         }
         let mut is_lost = self.link_returns.is_some();
@@ -269,7 +281,7 @@ impl Card {
     }
 
     fn punish(&mut self, violation: Violation) {
-        log::error!("the hfi1 model halted a send context for {violation}");
+        tagwire_core::alert!("the hfi1 model halted a send context for {violation}");
         self.statistics.violations += 1;
         self.statistics.last_violation = Some(violation);
         self.halt();
@@ -283,12 +295,20 @@ impl Card {
     fn freeze(&mut self, until: Instant) {
         self.stop = Some(Stop::Frozen { until: Some(until) });
         self.receiver = None;
-        self.change_events(|events| events | 1);
+        self.raise(1);
     }
 
-    fn change_events(&mut self, change: impl FnOnce(u64) -> u64) {
-        let events = change(self.memory.get(Area::Events, EVENTS_OFFSET));
-        self.memory.set(Area::Events, EVENTS_OFFSET, events);
+    /// Every subcontext gets an event, in use or not.
+    fn raise(&mut self, event: u64) {
+        for subcontext in 0..self.subcontexts.max(1) {
+            self.change_events(subcontext, |events| events | event);
+        }
+    }
+
+    fn change_events(&mut self, subcontext: u8, change: impl FnOnce(u64) -> u64) {
+        let at = EVENTS_OFFSET + 8 * usize::from(subcontext);
+        let events = change(self.memory.get(Area::Events, at));
+        self.memory.set(Area::Events, at, events);
     }
 
     fn set_link(&mut self, is_up: bool) {

@@ -15,11 +15,11 @@ fn open(config: Config) -> Card {
     let memory = unsafe { Scratch::new(layout.size()).unwrap().region() };
     let port = Arc::new(Port::new(config, 0, 1, 0));
     let mut card = Card::new(port, Some(9), 1000, (layout, memory), 0x5eed_5eed_5eed).unwrap();
-    assert_eq!(card.ioctl(RESET, &mut []), Err(22));
+    assert_eq!(card.ioctl(0, RESET, &mut []), Err(22));
     let mut request = [0; 28];
     request[2] = 6;
-    card.ioctl(0xc01c_1be1, &mut request).unwrap();
-    card.ioctl(0x4002_1beb, &mut [1, 0x80]).unwrap();
+    card.ioctl(0, 0xc01c_1be1, &mut request).unwrap();
+    card.ioctl(0, 0x4002_1beb, &mut [1, 0x80]).unwrap();
     card
 }
 
@@ -68,7 +68,7 @@ fn a_packet_leaves_only_when_its_last_word_is_written() {
     assert!(sent(&mut card).is_empty());
     card.memory.write(Area::PioBody, 120, &[0; 8]);
     assert_eq!(sent(&mut card), [[&first_block(4)[8..], &[7; 4]].concat()]);
-    assert_eq!(card.ioctl(RESET, &mut []), Err(37));
+    assert_eq!(card.ioctl(0, RESET, &mut []), Err(37));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn each_forbidden_header_halts_the_context_until_a_reset() {
         block[at] ^= flip;
         card.memory.write(Area::PioStart, 0, &block);
         assert_halted_for(&mut card, cause);
-        card.ioctl(RESET, &mut []).unwrap();
+        card.ioctl(0, RESET, &mut []).unwrap();
     }
 }
 
@@ -140,14 +140,14 @@ fn each_misuse_of_the_ring_halts_the_context() {
             card.memory.write(*area, block * 64, bytes);
         }
         assert_halted_for(&mut card, cause);
-        assert_eq!(card.ioctl(RESET, &mut []), Err(19));
+        assert_eq!(card.ioctl(0, RESET, &mut []), Err(19));
     }
 
     let mut card = open(small());
     card.memory.write(start, 0, &first_block(0));
     assert_eq!(sent(&mut card).len(), 1);
     card.memory.write(start, 0, &first_block(0));
-    card.ioctl(0x1be6, &mut []).unwrap();
+    card.ioctl(0, 0x1be6, &mut []).unwrap();
     assert_halted_for(&mut card, "credit is still out");
 }
 
@@ -173,6 +173,7 @@ fn a_mapping_needs_the_right_token_length_and_access() {
     let card = open(small());
     let map = |kind: u64, len, read, write| {
         card.locate(
+            0,
             0xdabb_ad00_0009_0000 | kind << 24,
             len,
             Access { read, write },

@@ -85,7 +85,7 @@ impl Card {
         if self.violation.is_none()
             && let Err(violation) = step(self)
         {
-            log::error!("the {:?} model stops: {violation}", self.design.generation);
+            tagwire_core::alert!("the {:?} model stops: {violation}", self.design.generation);
             self.violation = Some(violation);
         }
     }

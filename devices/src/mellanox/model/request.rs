@@ -67,6 +67,11 @@ impl Request {
             READ | WRITE => {
                 let has_address = entry.len() >= 32 && word(entry, 28) == 0;
                 require(has_address, BadRequest("lacks its remote address"))?;
+                let has_bytes = is_hermon || entry.len() > 32;
+                require(
+                    has_bytes,
+                    BadRequest("moves no bytes, which only Hermon can"),
+                )?;
                 request.remote.address = double_word(entry, 16);
                 request.remote.key = word(entry, 24);
                 32

@@ -219,7 +219,9 @@ impl Direct {
         let open = (self.posted.iter().enumerate())
             .filter_map(|(at, job)| Some((at, job.as_ref()?)))
             .filter(|(at, _)| board.claims[*at].standing() == Standing::Unclaimed);
-        let alone = open.clone().count() == 1;
+        // A peer with a buffer of ours to fetch is as busy as we are, and its help would only
+        // leave our bytes in its cache.
+        let alone = open.clone().count() == 1 && self.exposed.is_empty();
         let Some((at, &transfer)) = open.min_by_key(|(_, transfer)| transfer.turn) else {
             return false;
         };

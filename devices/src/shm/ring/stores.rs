@@ -52,6 +52,12 @@ impl Stores {
         !self.streaming && self.turn < CYCLE - 5
     }
 
+    /// Whether it pays to fetch more than a few dozen cache lines in advance. It does on a Skylake
+    /// Xeon, but makes a 4 KiB reply a quarter slower on an EPYC.
+    pub fn may_fetch_many() -> bool {
+        !cpu::is_amd()
+    }
+
     unsafe fn copy_long(&mut self, from: &[u8], to: *mut u8) {
         self.turn = (self.turn + 1) % CYCLE;
         // SAFETY: the caller's promise.
@@ -91,12 +97,22 @@ impl Stores {
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod cpu {
     use core::arch::x86_64::{
-        _mm_lfence, _mm_loadu_si128, _mm_mfence, _mm_sfence, _mm_stream_si128, _rdtsc,
+        __cpuid, _mm_lfence, _mm_loadu_si128, _mm_mfence, _mm_sfence, _mm_stream_si128, _rdtsc,
     };
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
     use super::super::LINE;
 
     pub const STREAMS: bool = true;
+
+    /// The answer is kept, since a hypervisor traps the question.
+    pub fn is_amd() -> bool {
+        static VENDOR: AtomicU32 = AtomicU32::new(0);
+        if VENDOR.load(Relaxed) == 0 {
+            VENDOR.store(__cpuid(0).ebx, Relaxed);
+        }
+        VENDOR.load(Relaxed).to_le_bytes() == *b"Auth"
+    }
 
     /// The time stamp counter, once all earlier stores are done.
     pub fn ticks() -> u64 {
@@ -132,6 +148,10 @@ mod cpu {
 #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
 mod cpu {
     pub const STREAMS: bool = false;
+
+    pub fn is_amd() -> bool {
+        false
+    }
 
     pub fn ticks() -> u64 {
         0

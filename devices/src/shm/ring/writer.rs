@@ -14,6 +14,8 @@ use crate::shm::sync::{compiler_fence, fence, prepare_to_write, writing};
 /// and longer ones spend less on slots.
 const SHORTEST_PIECE: usize = if cfg!(loom) { LINE } else { 4 << 10 };
 const LONGEST_PIECE: usize = (8 << 10) + 2 * LINE;
+/// Two pieces cost more than they save up to here, which leaves room for 8 KiB and a header.
+const LEAST_DIVIDED: usize = 2 * SHORTEST_PIECE + if cfg!(loom) { 0 } else { LINE };
 /// A part of this length lies in the ring as it lay in its source, relative to cache lines. Neither
 /// its copy in nor, to a like buffer, its copy out then straddles them.
 const LEAST_ALIGNED: usize = 512;
@@ -113,7 +115,7 @@ impl Writer {
         let padding = self.padding_for(&[header, payload]);
         let taken = (padding + len).next_multiple_of(LINE);
         let (start, most) = self.ring.piece(self.written.data);
-        let is_one_piece = (INLINE + 1..2 * SHORTEST_PIECE).contains(&len) && taken <= most;
+        let is_one_piece = (INLINE + 1..LEAST_DIVIDED).contains(&len) && taken <= most;
         let has_room =
             self.written.slots != self.stop && taken + DATA_AHEAD <= self.free_data() as usize;
         if COMPACT || !is_one_piece || !has_room {
@@ -198,7 +200,10 @@ impl Writer {
     fn prepare_data(&mut self, len: usize, is_reply: bool) {
         let wanted = if len < LEAST_STREAMED {
             DATA_AHEAD
-        } else if is_reply && self.stores.will_cache() {
+        } else if is_reply
+            && self.stores.will_cache()
+            && (len <= DATA_AHEAD + LINE || Stores::may_fetch_many())
+        {
             LONGEST_PIECE.min(len + LINE)
         } else {
             return;

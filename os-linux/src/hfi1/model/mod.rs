@@ -1,6 +1,8 @@
 //! A machine whose cards are models. Those of one host are joined, across processes.
 
+mod guest;
 mod node;
+mod silicon;
 mod wire;
 
 use std::io;
@@ -31,7 +33,9 @@ impl Model {
     /// The cards that `TAGWIRE_HFI1_MODEL` describes.
     pub fn new(settings: &Settings) -> Result<Self> {
         let (config, site) = (Config::read(settings)?, Linux::host());
-        let port = |unit| Arc::new(Port::new(config, site, std::process::id(), unit));
+        let node = Some(config.node).filter(|node| *node > 0);
+        let node = node.unwrap_or_else(std::process::id);
+        let port = |unit| Arc::new(Port::new(config, site, node, unit));
         Ok(Self {
             ports: (0..config.units as u16).map(port).collect(),
             opened: Mutex::default(),

@@ -259,7 +259,7 @@ impl<N: Node> Context<N> {
         // SAFETY: such a request holds only a handle, after a place for any response.
         let result = unsafe { call::<Response>(&self.node, command, request, Default::default()) };
         if let Err(error) = result {
-            log::warn!("{error}");
+            tagwire_core::warn!("{error}");
         }
     }
 

@@ -102,6 +102,7 @@ impl Node {
     fn new(fabric: &Fabric, design: Design, chosen: &[(&str, &str)]) -> Self {
         let mut settings = Settings::default();
         settings.set("TAGWIRE_RDMA_LINKS", "2");
+        settings.set("TAGWIRE_DIRECT_THRESHOLD", "1");
         chosen
             .iter()
             .for_each(|(name, value)| _ = settings.set(name, value));
@@ -281,8 +282,8 @@ fn transfers_are_split_and_queued_without_the_peer() {
         assert!(read == source && written == source);
         assert_eq!(
             b.card.0.with(|card| card.resources()),
-            3,
-            "a pair, its buffers, the pool"
+            3 + usize::from(generation != Generation::Hermon),
+            "a pair, its buffers, the pool, and any spot for probes"
         );
     }
 }

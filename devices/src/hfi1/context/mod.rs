@@ -1,5 +1,9 @@
 //! One context of a card: its send ring and receive queue, and their recovery.
 
+#[allow(unsafe_code)]
+mod board;
+mod shared;
+
 use alloc::boxed::Box;
 use core::time::Duration;
 
@@ -10,7 +14,9 @@ use tagwire_core::mmio::{ReadOnly, Register};
 use tagwire_core::pio::{Ring, Stall};
 use tagwire_core::{Instant, Result, error};
 
-use super::packet::{self, Identity, Inline, Path, Place, Template};
+pub use self::board::MOST_SHARERS;
+pub use self::shared::{Lock, Sharing, Turn};
+use super::packet::{self, Identity, Inline, Party, Path, Place, Template};
 
 /// The most entries that one `receive` takes.
 const BATCH: usize = 32;
@@ -98,6 +104,8 @@ enum State {
     /// Either direction may or may not have stopped, or been restarted.
     Unsure,
     Dead,
+    /// It is not our turn, and the true state is on the board.
+    Shared,
 }
 
 /// One context of a card.
@@ -111,19 +119,27 @@ pub struct Context {
     stale_path: bool,
     /// Since when the ring has been short of credits with no packet accepted.
     starved_since: Option<Instant>,
+    /// Whether a freeze may have left no event. Asking the kernel takes a second if there was none,
+    /// so mere congestion must not lead to that.
+    may_be_frozen: bool,
     halts: u64,
+    subcontext: u8,
+    shared: Option<Box<shared::Shared>>,
 }
 
 impl Context {
     /// Takes over a context that has just been opened.
     pub fn new(parts: Parts) -> Result<Self> {
         Ok(Self {
-            template: Template::new(&parts.identity, &parts.path),
+            template: Template::new(&parts.identity, 0, &parts.path),
             state: State::Running,
             mtu: usable_mtu(&parts.ring, &parts.path)?,
             stale_path: false,
             starved_since: None,
+            may_be_frozen: false,
             halts: 0,
+            subcontext: 0,
+            shared: None,
             parts,
         })
     }
@@ -132,10 +148,13 @@ impl Context {
         &self.parts.identity
     }
 
-    pub(super) fn place(&self) -> Place {
-        Place {
-            lid: self.parts.path.lid,
-            context: self.parts.identity.context,
+    pub(super) fn party(&self) -> Party {
+        Party {
+            place: Place {
+                lid: self.parts.path.lid,
+                context: self.parts.identity.context,
+            },
+            subcontext: self.subcontext,
         }
     }
 
@@ -152,20 +171,41 @@ impl Context {
             true => geometry.buffer_size / 2,
             false => MIN_MTU,
         };
+        let queue = entries.min((geometry.buffers - 2) * per_buffer);
         Capacity {
             packet: self.parts.path.mtu.min(geometry.buffer_size),
-            queue: entries.min((geometry.buffers - 2) * per_buffer),
+            queue: (self.shared.as_ref()).map_or(queue, |shared| shared.part_of(queue)),
         }
+    }
+
+    /// Sends a packet that fits one block, or returns false if it cannot now.
+    #[inline(always)]
+    pub(super) fn send_block(&mut self, to: Party, packet: &Packet<'_>) -> bool {
+        let (ring, template) = (&mut self.parts.ring, &self.template);
+        let mut inline = Inline::default();
+        let is_sent = self.state == State::Running
+            && inline.push(packet.head)
+            && inline.push(packet.body)
+            && (ring.send_block(
+                #[inline(always)]
+                |ask| template.block(to, &inline, 0, ask),
+            ))
+            .is_ok();
+        if is_sent {
+            self.starved_since = None;
+        }
+        is_sent
     }
 
     /// Returns whether the packet was taken, which one that is dropped also is.
     #[inline(always)]
-    pub(super) fn send(&mut self, to: Place, packet: &Packet<'_>) -> Result<bool, Fault> {
+    pub(super) fn send(&mut self, to: Party, packet: &Packet<'_>) -> Result<bool, Fault> {
         match self.state {
             State::Running => {}
             State::Offline => return Ok(true),
             State::Halted | State::Frozen | State::Unsure => return Ok(false),
             State::Dead => return Err(Fault::Unreachable),
+            State::Shared => return self.send_in_turn(to, packet),
         }
         let (ring, template) = (&mut self.parts.ring, &self.template);
         let mut inline = Inline::default();
@@ -189,19 +229,14 @@ impl Context {
     }
 
     #[inline(always)]
-    pub(super) fn receive(&mut self, mut deliver: impl FnMut(Place, Packet<'_>)) -> bool {
+    pub(super) fn receive(&mut self, mut deliver: impl FnMut(Party, Packet<'_>)) -> bool {
+        if self.shared.is_some() {
+            return self.receive_sorted(&mut deliver);
+        }
         for count in 0..BATCH {
-            let popped = self.parts.queue.pop(|entry| match entry {
-                Ok(packet) => {
-                    if let Some((from, inline, body)) = packet::parse(packet.header, packet.payload)
-                    {
-                        let head = inline.bytes();
-                        deliver(from, Packet { head, body });
-                    }
-                }
-                Err(fault) => log::debug!("hfi1 dropped a packet: {fault:x?}"),
-            });
-            if popped.is_none() {
+            if !pop(&mut self.parts.queue, |from, _, packet| {
+                deliver(from, packet)
+            }) {
                 return count > 0;
             }
         }
@@ -211,6 +246,9 @@ impl Context {
     /// Prepares for sleep and says for how long, or `None` if there is a packet. The kernel wakes
     /// no one for an event, so we have to look.
     pub(super) fn arm(&mut self) -> Option<Duration> {
+        if self.state == State::Shared {
+            return self.arm_in_turn();
+        }
         self.parts.queue.request_interrupt();
         let is_stopped = matches!(self.state, State::Halted | State::Frozen | State::Unsure);
         if !self.parts.queue.is_empty() {
@@ -228,10 +266,12 @@ impl Context {
 
     /// Notices trouble and recovers from it. What is lost on the way is sent again from above.
     pub(super) fn tick(&mut self, now: Instant) {
-        if self.state != State::Dead
+        if self.state == State::Shared {
+            self.tick_in_turn(now);
+        } else if self.state != State::Dead
             && let Err(error) = self.notice(now).and_then(|()| self.recover())
         {
-            log::error!(
+            tagwire_core::alert!(
                 "hfi1 unit {} is out of use: {error}",
                 self.parts.identity.unit
             );
@@ -240,7 +280,8 @@ impl Context {
     }
 
     fn events(&self) -> Events {
-        Events::from_bits_truncate(self.parts.events.read())
+        let ours = Events::from_bits_truncate(self.parts.events.read());
+        (self.shared.as_ref()).map_or(ours, |shared| (ours - Events::FROZEN) | shared.freeze())
     }
 
     fn notice(&mut self, now: Instant) -> Result<()> {
@@ -271,15 +312,16 @@ impl Context {
     /// A second freeze between our reset and our acknowledgement of the first leaves no event.
     fn is_starved(&mut self, now: Instant) -> bool {
         if self.parts.ring.has_room() {
-            self.starved_since = None;
+            // Credits that came back show that the ring runs.
+            self.may_be_frozen &= self.starved_since.take().is_none();
             return false;
         }
-        now - *self.starved_since.get_or_insert(now) > STARVATION_LIMIT
+        self.may_be_frozen && now - *self.starved_since.get_or_insert(now) > STARVATION_LIMIT
     }
 
     fn recover(&mut self) -> Result<()> {
         let resumed = match self.state {
-            State::Running | State::Offline | State::Dead => true,
+            State::Running | State::Offline | State::Dead | State::Shared => true,
             State::Halted => self.recover_from_halt()?,
             // Take what has arrived first, because a restart empties the queue.
             State::Frozen | State::Unsure if !self.parts.queue.is_empty() => false,
@@ -301,7 +343,9 @@ impl Context {
         self.halts += 1;
         if self.halts.is_power_of_two() {
             let (unit, halts) = (self.parts.identity.unit, self.halts);
-            log::warn!("hfi1 unit {unit} halted our send context ({halts} so far); it was reset");
+            tagwire_core::warn!(
+                "hfi1 unit {unit} halted our send context ({halts} so far); it was reset"
+            );
         }
         if self.events().contains(Events::FROZEN) {
             // That reset may or may not have dealt with the freeze too.
@@ -313,14 +357,21 @@ impl Context {
 
     fn recover_from_freeze(&mut self) -> Result<bool> {
         let was_reset = self.reset_ring()?;
-        if self.state == State::Unsure {
-            self.parts.kernel.restart_receiving()?;
-        } else if !was_reset {
-            return Ok(false);
+        match self.state {
+            State::Unsure if self.subcontext == 0 => self.parts.kernel.restart_receiving()?,
+            _ if was_reset => {}
+            // The kernel lets only subcontext 0 do that. The event shows that an earlier reset did.
+            State::Unsure if self.events().contains(Events::FROZEN) => {}
+            State::Unsure => {
+                self.may_be_frozen = false;
+                return Ok(true);
+            }
+            _ => return Ok(false),
         }
         self.parts.queue.reset();
         self.parts.kernel.acknowledge(Events::FROZEN)?;
-        self.starved_since = None;
+        self.shared.iter().for_each(|shared| shared.note_thaw());
+        (self.starved_since, self.may_be_frozen) = (None, true);
         log::info!(
             "hfi1 unit {} resumed after a freeze",
             self.parts.identity.unit
@@ -357,12 +408,29 @@ impl Context {
         self.mtu = usable_mtu(&self.parts.ring, &path)?;
         if path.lid != self.parts.path.lid {
             let (unit, old, new) = (self.parts.identity.unit, self.parts.path.lid, path.lid);
-            log::warn!("hfi1 unit {unit} moved from LID {old} to {new}: peers cannot reach it");
+            tagwire_core::warn!(
+                "hfi1 unit {unit} moved from LID {old} to {new}: peers cannot reach it"
+            );
         }
-        self.template = Template::new(&self.parts.identity, &path);
+        self.template = Template::new(&self.parts.identity, self.subcontext, &path);
         self.parts.path = path;
         Ok(())
     }
+}
+
+/// Takes an entry, if there is one. `deliver` gets its sender, its subcontext and its datagram.
+#[inline(always)]
+fn pop(queue: &mut HeaderQueue, deliver: impl FnOnce(Party, u8, Packet<'_>)) -> bool {
+    let popped = queue.pop(|entry| match entry {
+        Ok(packet) => {
+            if let Some((place, inline, body)) = packet::parse(packet.header, packet.payload) {
+                let ((subcontext, to), head) = (packet::subcontexts(packet.header), inline.bytes());
+                deliver(Party { place, subcontext }, to, Packet { head, body });
+            }
+        }
+        Err(fault) => log::debug!("hfi1 dropped a packet: {fault:x?}"),
+    });
+    popped.is_some()
 }
 
 fn usable_mtu(ring: &Ring, path: &Path) -> Result<usize> {
