@@ -42,6 +42,7 @@ pub use tagwire_core::{
     ErrorKind, Failed, Filter, JobKey, MultiReceive, Op, Peer, Queue, Region, RegionOptions,
     Remote, Reply, Request, Result, Rights, Scoped, Source, Status, Tag, Target, Vectored,
 };
+pub use tagwire_core::{Group, Parts, Plain, reduction};
 use tagwire_devices::ivshmem::Ivshmem;
 pub use virtio_drivers;
 
@@ -50,6 +51,9 @@ pub type Endpoint = tagwire_core::Endpoint<Ivshmem>;
 
 /// Starts operations on borrowed buffers. See [`tagwire_core::Scope`] for its methods.
 pub type Scope<'scope, 'env> = tagwire_core::Scope<'scope, 'env, Ivshmem>;
+
+/// The blocking calls of a [`Group`]. See [`tagwire_core::Collectives`] for them.
+pub type Collectives<'a> = tagwire_core::Collectives<'a, Ivshmem>;
 
 /// An endpoint whose operations take raw buffers, for bindings to other languages.
 pub type Engine = tagwire_core::raw::Engine<Ivshmem>;

@@ -32,16 +32,14 @@ fn main() -> Result<()> {
 
 async fn ask(endpoint: SharedEndpoint, peer: Peer, number: u64) -> Result<u64> {
     let answer = endpoint.recv(peer, number, Box::new(0u64));
-    endpoint.send(peer, QUESTION, Box::new(number)).await?;
+    endpoint.send(peer, QUESTION, number).await?;
     Ok(*answer.await?.1)
 }
 
 async fn answer(endpoint: SharedEndpoint) -> Result<()> {
     for _ in 0..QUESTIONS {
         let (status, number) = endpoint.recv(None, QUESTION, Box::new(0u64)).await?;
-        endpoint
-            .send(status.source, *number, Box::new(number.pow(2)))
-            .await?;
+        endpoint.send(status.source, *number, number.pow(2)).await?;
     }
     Ok(())
 }

@@ -25,13 +25,15 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// Opens the device and closes it again. The error says why it is not usable here.
+    /// Finds out whether the device opens, mostly by trying. The error says why it is not usable here.
     pub fn probe(&self, settings: &Settings) -> Result<()> {
         let platform = Arc::new(system::HostPlatform::new()?);
         match self.open {
             Opener::Primary(open) => open(settings, platform).map(drop),
             Opener::Boxed(open) => open(settings, platform).map(drop),
             Opener::Several(open) => open(settings, platform).map(drop),
+            #[cfg(target_os = "linux")]
+            Opener::Checked(check, _) => check(settings),
         }
     }
 }
@@ -44,6 +46,9 @@ pub(crate) enum Opener {
     Boxed(Open<Box<dyn Device>>),
     /// Devices of one name, in order of preference.
     Several(Open<Vec<Box<dyn Device>>>),
+    /// One whose opening the rest of the host would notice, and so has a check for probes.
+    #[cfg(target_os = "linux")]
+    Checked(fn(&Settings) -> Result<()>, Open<Box<dyn Device>>),
 }
 
 type Open<D> = fn(&Settings, Arc<dyn Platform>) -> Result<D>;
@@ -70,6 +75,7 @@ pub fn device(name: &str) -> Option<&'static DeviceInfo> {
 pub fn settings() -> Vec<&'static Setting> {
     let general = [
         options::SETTINGS,
+        crate::diagnosis::SETTINGS,
         tagwire_core::SETTINGS,
         job::SETTINGS,
         names::SETTINGS,

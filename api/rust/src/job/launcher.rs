@@ -56,6 +56,11 @@ pub trait Launcher: Send {
     /// Says that this rank is ending in good order.
     fn finish(&mut self) -> Result<()>;
 
+    /// Whether the job is meant to outlive a rank that fails.
+    fn keeps_going(&self) -> bool {
+        false
+    }
+
     /// Asks for every rank to be ended, and for the job to have this status.
     fn abort(&mut self, status: u8) -> Result<()>;
 }

@@ -1,5 +1,6 @@
 //! Job start-up: who am I, and where are the others?
 
+mod by_rank;
 mod exit;
 mod launcher;
 mod pmi;
@@ -7,16 +8,20 @@ mod pmix;
 mod session;
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tagwire_core::address::Secret;
 use tagwire_core::settings::Setting;
 use tagwire_os_posix::errno::OrExplain;
 use tagwire_os_posix::wait::readable;
 
-use crate::{Endpoint, Options, Peer, Result};
+use crate::diagnosis::presence;
+use crate::{Collectives, Endpoint, Group, Options, Peer, Result};
+pub use by_rank::Recipient;
 use launcher::Place;
 use session::Session;
 
@@ -30,11 +35,11 @@ const BLIND_SLEEP: Duration = Duration::from_millis(1);
 /// The launcher may be `tagwire run`, MPICH's `mpiexec`, Open MPI's `mpirun` or Slurm's `srun`.
 /// Without one, the process is a job of one. Dropping a `Job` closes the endpoint gracefully; it
 /// does not wait for the other ranks to end. A rank that exits with a status other than 0, as after
-/// an `Err` from `main` or a panic, ends the whole job.
+/// an `Err` from `main` or a panic, ends the whole job, unless `tagwire run --keep-going` started it.
 ///
 /// ```
 /// let mut job = tagwire::Job::from_env()?;
-/// let next = job.peer((job.rank() + 1) % job.size());
+/// let next = (job.rank() + 1) % job.size();
 /// job.send(next, 7, b"hello")?;
 /// let mut greeting = [0u8; 5];
 /// job.recv(None, 7, &mut greeting)?;
@@ -52,7 +57,9 @@ pub struct Ranks {
     own: usize,
     peers: Vec<Peer>,
     by_peer: HashMap<Peer, usize>,
-    session: Option<Session>,
+    /// It is there for as long as these are part of a `Job`.
+    world: Option<Group>,
+    session: Option<Mutex<Session>>,
 }
 
 impl Job {
@@ -65,9 +72,12 @@ impl Job {
     /// [`from_env`](Self::from_env), with other options for the endpoint.
     pub fn with_options(options: &Options) -> Result<Self> {
         let config = options.config()?;
-        let mut endpoint = Options::open_with(&config)?;
+        let mut endpoint = options.open_with(&config)?;
         let mut session = Session::open(&config.settings)?;
         let place = session.as_ref().map_or(Place::ALONE, |s| s.place());
+        if session.is_some() {
+            crate::diagnosis::set_rank(place.rank as u32);
+        }
         let own = endpoint.address();
         if let Some(session) = &mut session {
             // Holders of the key can derive the secret, so the launcher need not carry it.
@@ -85,11 +95,13 @@ impl Job {
             _ => endpoint.add_peer(&own),
         };
         let peers: Vec<_> = (0..place.size).map(peer).collect::<Result<_>>()?;
+        (peers.iter().zip(0..)).for_each(|(peer, rank)| endpoint.number_peer(*peer, rank));
         let ranks = Ranks {
             own: place.rank,
             by_peer: peers.iter().copied().zip(0..).collect(),
+            world: Some(Group::new(&mut endpoint, &peers)?),
             peers,
-            session,
+            session: session.map(Mutex::new),
         };
         Ok(Self { endpoint, ranks })
     }
@@ -120,7 +132,7 @@ impl Job {
 
     /// Every peer, in the order of rank.
     pub fn peers(&self) -> &[Peer] {
-        &self.ranks.peers
+        self.ranks.peers()
     }
 
     /// The rank of a peer, such as the source of a message, if it belongs to the job.
@@ -128,13 +140,37 @@ impl Job {
         self.ranks.rank_of(peer)
     }
 
+    /// The collective calls of the group of all ranks.
+    ///
+    /// ```
+    /// use tagwire::reduction::Sum;
+    ///
+    /// let mut job = tagwire::Job::from_env()?;
+    /// let mut sums = [1.0, job.rank() as f64];
+    /// job.world().all_reduce(&mut sums, Sum)?;
+    /// assert_eq!(sums[0], job.size() as f64);
+    ///
+    /// let rank = job.rank();
+    /// let mut row = job.world().split(rank / 4, rank)?;
+    /// job.group(&mut row).barrier()?;
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    #[inline]
+    pub fn world(&mut self) -> Collectives<'_> {
+        let world = self.ranks.world.as_mut();
+        (self.endpoint).group(world.expect("only ranks that have left their job give it up"))
+    }
+
     /// Waits until every rank has called it, and makes progress meanwhile. It goes through the
-    /// launcher, so it suits the phases of a job rather than its inner loop.
+    /// launcher, so it needs no links; the barrier of the [`world`](Self::world) is much faster.
     pub fn barrier(&mut self) -> Result<()> {
-        let Some(session) = &mut self.ranks.session else {
+        let Some(session) = self.ranks.session.as_mut().map(Mutex::get_mut) else {
             return Ok(());
         };
-        serve_until_readable(&mut self.endpoint, session.enter_barrier()?)?;
+        let reply = session.enter_barrier()?;
+        presence::at_barrier(|| serve_until_readable(&mut self.endpoint, reply))?;
+        // Until its next progress, the endpoint would pass for asleep at the barrier.
+        self.endpoint.progress();
         session.leave_barrier()
     }
 
@@ -178,14 +214,54 @@ impl Ranks {
         self.peers[rank]
     }
 
+    /// As [`Job::peers`].
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    /// As [`Job::barrier`], but it blocks this thread and leaves progress to others, such as that
+    /// of a [`SharedEndpoint`](crate::SharedEndpoint).
+    pub fn barrier(&self) -> Result<()> {
+        let Some(mut session) = self.session.as_ref().map(Mutex::lock) else {
+            return Ok(());
+        };
+        session.enter_barrier()?;
+        session.leave_barrier()
+    }
+
     /// As [`Job::rank_of`].
     pub fn rank_of(&self, peer: Peer) -> Option<usize> {
         self.by_peer.get(&peer).copied()
     }
 
+    /// The group behind [`Job::world`], for [`SharedEndpoint::group`](crate::SharedEndpoint::group)
+    /// or `Endpoint::group`. It is an error to take it twice.
+    pub fn take_world(&mut self) -> Result<Group> {
+        let taken = || tagwire_core::error!(Invalid, "the world was taken already");
+        self.world.take().ok_or_else(taken)
+    }
+
     /// As [`Job::abort`].
     pub fn abort(&self, status: u8) -> ! {
         session::abort(status.max(1))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("ranks", &self.ranks)
+            .field("endpoint", &self.endpoint)
+            .finish()
+    }
+}
+
+impl fmt::Debug for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ranks")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
     }
 }
 

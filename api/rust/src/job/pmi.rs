@@ -17,6 +17,7 @@ pub struct Pmi {
     channel: Channel,
     place: Place,
     store: String,
+    keeps_going: bool,
 }
 
 impl Pmi {
@@ -58,12 +59,13 @@ impl Pmi {
     }
 
     fn start(mut channel: Channel, place: Place) -> Result<Self> {
-        channel.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let greeting = channel.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = channel.ask("get_my_kvsname", "my_kvsname")?;
         Ok(Self {
             channel,
             place,
             store: reply.require("kvsname")?,
+            keeps_going: greeting.get("keep_going").is_some(),
         })
     }
 
@@ -99,6 +101,10 @@ impl Launcher for Pmi {
 
     fn finish(&mut self) -> Result<()> {
         self.channel.ask("finalize", "finalize_ack").map(drop)
+    }
+
+    fn keeps_going(&self) -> bool {
+        self.keeps_going
     }
 
     fn abort(&mut self, status: u8) -> Result<()> {

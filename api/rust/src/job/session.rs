@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | 0 | was dropped | that we ended well |
 //! | 0 | is alive, or was dropped by a panic | nothing, which MPI's launchers take for a failure |
-//! | other | | to end the job |
+//! | other | | to end the job, unless that is meant to keep going |
 
 use std::io::{self, Write};
 use std::os::fd::RawFd;
@@ -118,12 +118,16 @@ impl Drop for Session {
 /// Ends the job and this process.
 pub fn abort(status: u8) -> ! {
     let _ = io::stdout().flush();
-    take_leave(status);
+    tell_launcher(status, true);
     process::exit(status.into())
 }
 
 /// Tells the launcher, once, that the process is exiting with `status`.
 pub fn take_leave(status: u8) {
+    tell_launcher(status, false);
+}
+
+fn tell_launcher(status: u8, is_abort: bool) {
     static TOLD: AtomicBool = AtomicBool::new(false);
     // The lock may be with a thread that waits for the launcher, or that a fork left behind.
     let Some(mut slot) = CONNECTION.try_lock() else {
@@ -138,12 +142,13 @@ pub fn take_leave(status: u8) {
     let told = match (status, connection.last_job) {
         (0, LastJob::Dropped) => connection.launcher.finish(),
         (0, _) => Ok(()),
+        _ if !is_abort && connection.launcher.keeps_going() => Ok(()),
         _ => {
             exit::hand_over_output();
             connection.launcher.abort(status)
         }
     };
     if let Err(error) = told {
-        log::warn!("{error}");
+        tagwire_core::warn!("{error}");
     }
 }

@@ -47,9 +47,10 @@ pub fn listed(settings: &Settings) -> Result<Vec<&'static DeviceInfo>> {
 }
 
 pub fn open(settings: &Settings, platform: &Arc<dyn Platform>) -> Result<Devices> {
-    let level = match settings.chosen(&DEVICES) {
-        Some(_) => log::Level::Warn,
-        None => log::Level::Info,
+    // The default list names cards that are absent or unplugged on most machines.
+    let level_of = |kind| match (settings.chosen(&DEVICES), kind) {
+        (None, ErrorKind::Unsupported | ErrorKind::Unreachable) => log::Level::Info,
+        _ => log::Level::Warn,
     };
     let rows = listed(settings)?;
     let mut devices = Devices::default();
@@ -62,7 +63,8 @@ pub fn open(settings: &Settings, platform: &Arc<dyn Platform>) -> Result<Devices
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
             Err(error) => {
-                log::log!(level, "skipping the device {}: {error}", row.name);
+                let level = level_of(error.kind());
+                tagwire_core::tell!(level, "skipping the device {}: {error}", row.name);
                 reasons.push(format!("{} is not usable: {error}", row.name));
                 first_kind.get_or_insert(error.kind());
             }
@@ -90,6 +92,8 @@ fn open_row(
         match row.open {
             Opener::Primary(open) => devices.push_primary_trusted(open(settings, platform)?),
             Opener::Boxed(open) => devices.push_trusted(open(settings, platform)?),
+            #[cfg(target_os = "linux")]
+            Opener::Checked(_, open) => devices.push_trusted(open(settings, platform)?),
             Opener::Several(open) => open(settings, platform)?
                 .into_iter()
                 .try_for_each(|device| devices.push_trusted(device)),

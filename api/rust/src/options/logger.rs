@@ -1,31 +1,61 @@
 //! Prints the library's log on stderr, for programs that have no logger of their own.
 
-use std::io::{self, Write};
-use std::process;
+use std::fmt::Arguments;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use log::{LevelFilter, Log, Metadata, Record};
+use log::{Level, LevelFilter, Log, Metadata, Record};
 use tagwire_core::Result;
 use tagwire_core::settings::{Kind, Setting, Settings};
+use tagwire_os_posix::stderr;
+
+use crate::diagnosis::Dialect;
 
 pub static LOG: Setting = Setting {
     name: "TAGWIRE_LOG",
     kind: Kind::Text("off, error, warn, info, debug or trace"),
-    default: "off",
+    default: "warn",
     help: "How much of the library's log to print on stderr, unless the program has installed a \
            logger of its own.",
 };
 
+static LEVEL: AtomicUsize = AtomicUsize::new(LevelFilter::Warn as usize);
+
 pub fn level(settings: &Settings) -> Result<LevelFilter> {
     let text = settings.text(&LOG);
-    text.parse().map_err(|_| LOG.reject(text))
+    match &*text.to_ascii_lowercase() {
+        "warning" | "warnings" => Ok(LevelFilter::Warn),
+        "errors" => Ok(LevelFilter::Error),
+        "none" => Ok(LevelFilter::Off),
+        name => name.parse().map_err(|_| LOG.reject(text)),
+    }
 }
 
+/// Has warnings and errors printed for as long as there is no logger.
+pub fn show_warnings() {
+    tagwire_core::warning::set_printer(print);
+}
+
+/// A Rust program may yet install its own logger, so we take that place only if the user asks for
+/// more than warnings.
 pub fn install(settings: &Settings) -> Result<()> {
     let level = level(settings)?;
-    if level != LevelFilter::Off && log::set_logger(&Stderr).is_ok() {
+    if settings.chosen(&LOG).is_some() {
+        LEVEL.store(level as usize, Relaxed);
+    }
+    show_warnings();
+    let is_wanted = level > LevelFilter::Warn || Dialect::chosen().is_some();
+    if is_wanted && level != LevelFilter::Off && log::set_logger(&Stderr).is_ok() {
         log::set_max_level(level);
     }
     Ok(())
+}
+
+fn print(level: Level, message: Arguments<'_>) {
+    match level {
+        _ if level as usize > LEVEL.load(Relaxed) => {}
+        Level::Error | Level::Warn => stderr::print_folded(message),
+        _ => stderr::print(format_args!("{level}: {message}")),
+    }
 }
 
 struct Stderr;
@@ -37,9 +67,7 @@ impl Log for Stderr {
 
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
-            let (id, level) = (process::id(), record.level());
-            let line = format!("tagwire[{id}] {level}: {}\n", record.args());
-            let _ = io::stderr().write_all(line.as_bytes());
+            print(record.level(), *record.args());
         }
     }
 

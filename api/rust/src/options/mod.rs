@@ -1,19 +1,21 @@
 //! How an endpoint is opened.
 
+mod card;
 mod devices;
 mod logger;
+mod site;
 
-use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fmt};
 
 use tagwire_core::address::Routes;
 use tagwire_core::settings::{Kind, Setting, Settings};
-use tagwire_core::{Config, Domain, JobKey, Platform, Result, error};
+use tagwire_core::{Config, Domain, Error, ErrorKind, JobKey, Platform, Result, error};
 
 use crate::system::HostPlatform;
-use crate::{Devices, Endpoint, catalog, raw};
+use crate::{Devices, Endpoint, catalog, diagnosis, raw};
+pub(crate) use logger::show_warnings;
 
 const PREFIX: &str = "TAGWIRE_";
 
@@ -25,10 +27,12 @@ static JOB_KEY: Setting = Setting {
            addresses. It is never printed.",
 };
 
-pub(crate) static SETTINGS: &[&Setting] = &[&devices::DEVICES, &JOB_KEY, &logger::LOG];
+pub(crate) static SETTINGS: &[&Setting] =
+    &[&devices::DEVICES, &JOB_KEY, &site::CONFIG, &logger::LOG];
 
 /// Choices for an [`Endpoint`]. What is not chosen here comes from the `TAGWIRE_*` variables of
-/// the environment, and then from the defaults. Values are checked when the options are used.
+/// the environment, then from the site file, and then from the defaults. Values are checked when
+/// the options are used.
 ///
 /// ```
 /// let endpoint = tagwire::Options::new()
@@ -52,7 +56,7 @@ impl Options {
         Self::default()
     }
 
-    /// Leaves the environment unread.
+    /// Leaves the environment unread, and the site file unless one is chosen here.
     pub fn ignore_env(mut self) -> Self {
         self.ignores_env = true;
         self
@@ -61,9 +65,7 @@ impl Options {
     /// Chooses the value of any setting. The name may leave out `TAGWIRE_`, and its letter case
     /// does not matter. An empty value chooses the default.
     pub fn set(mut self, name: &str, value: impl fmt::Display) -> Self {
-        let name = name.trim().to_ascii_uppercase();
-        let name = format!("{PREFIX}{}", name.strip_prefix(PREFIX).unwrap_or(&name));
-        self.chosen.push((name, value.to_string()));
+        self.chosen.push((full_name(name), value.to_string()));
         self
     }
 
@@ -95,26 +97,39 @@ impl Options {
     /// Opens an endpoint. A device that is not usable is skipped, and its reason logged; it is an
     /// error if that leaves none but `self`.
     pub fn open(&self) -> Result<Endpoint> {
-        Self::open_with(&self.config()?)
+        self.open_with(&self.config()?)
     }
 
-    pub(crate) fn open_with(config: &Config) -> Result<Endpoint> {
-        let (platform, devices) = open_parts(&config.settings)?;
-        Endpoint::new(config, platform, devices)
+    pub(crate) fn open_with(&self, config: &Config) -> Result<Endpoint> {
+        let (platform, devices) = self.open_parts(&config.settings)?;
+        let mut endpoint = Endpoint::new(config, platform, devices)?;
+        let (observer, tracer) = diagnosis::equip(&config.settings, &endpoint.address())?;
+        endpoint.observe(observer, tracer);
+        Ok(endpoint)
     }
 
     /// Like [`open`](Self::open), but gives the bare engine, for bindings to other languages.
     #[doc(hidden)]
     pub fn open_engine(&self) -> Result<raw::Engine> {
         let config = self.config()?;
-        let (platform, devices) = open_parts(&config.settings)?;
-        raw::Engine::new(&config, platform, devices)
+        let (platform, devices) = self.open_parts(&config.settings)?;
+        let mut engine = raw::Engine::new(&config, platform, devices)?;
+        let (observer, tracer) = diagnosis::equip(&config.settings, engine.address())?;
+        engine.observe(observer, tracer);
+        Ok(engine)
     }
 
     /// Opens a fresh platform and devices, with which an endpoint
     /// [restarts](tagwire_core::Endpoint::restart) from a checkpoint.
     pub fn open_devices(&self) -> Result<(Arc<dyn Platform>, Devices)> {
-        open_parts(&self.config()?.settings)
+        self.open_parts(&self.config()?.settings)
+    }
+
+    fn open_parts(&self, settings: &Settings) -> Result<(Arc<dyn Platform>, Devices)> {
+        logger::install(settings)?;
+        let platform: Arc<dyn Platform> = Arc::new(HostPlatform::new()?);
+        let devices = devices::open(settings, &platform).map_err(|error| self.blame(error))?;
+        Ok((platform, devices))
     }
 
     /// The checked settings that an endpoint would get. The job key is not among them.
@@ -125,28 +140,69 @@ impl Options {
     /// Everything that these options choose, checked.
     #[doc(hidden)]
     pub fn config(&self) -> Result<Config> {
+        diagnosis::guess_rank();
+        let (settings, _) = self.gather()?;
+        self.check(settings).map_err(|error| self.blame(error))
+    }
+
+    /// Where each setting that does not have its default comes from.
+    #[doc(hidden)]
+    pub fn origins(&self) -> Result<BTreeMap<String, Origin>> {
+        Ok(self.gather()?.1)
+    }
+
+    /// Lays the site file, the environment and our own choices over each other.
+    fn gather(&self) -> Result<(Settings, BTreeMap<String, Origin>)> {
         let known = catalog::settings();
         let unknown = |name: &str| {
             let names = known.iter().map(|setting| setting.name);
             let suggestion = || catalog::suggestion(name, names.clone());
             (!names.clone().any(|known| known == name)).then(suggestion)
         };
-        let mut settings = Settings::default();
-        for (name, value) in environment().filter(|_| !self.ignores_env) {
-            match unknown(&name) {
-                Some(hint) => warn_once(format!("{name} is not a setting and is ignored{hint}")),
-                None => _ = settings.set(&name, &value),
+        let inherited = environment().filter(|_| !self.ignores_env);
+        let inherited = inherited.map(|(name, value)| (name, value, Origin::Environment));
+        let own = (self.chosen.iter().cloned()).map(|(name, value)| (name, value, Origin::Program));
+        let upper: Vec<_> = inherited.chain(own).collect();
+        let file = upper.iter().rfind(|(name, ..)| name == site::CONFIG.name);
+        let lower = match file
+            .map(|(_, path, _)| path.trim())
+            .filter(|it| !it.is_empty())
+        {
+            None if self.ignores_env => Vec::new(),
+            path => site::read(path)?,
+        };
+        let lower = (lower.into_iter()).map(|it| (it.name, it.value, Origin::File(it.place)));
+
+        let (mut settings, mut origins) = (Settings::default(), BTreeMap::new());
+        for (name, value, origin) in lower.chain(upper) {
+            match (unknown(&name), origin) {
+                (None, origin) => {
+                    settings.set(&name, &value);
+                    origins.insert(name, origin);
+                }
+                (Some(hint), Origin::Program) => {
+                    return Err(error!(Invalid, "{name} is not a setting{hint}"));
+                }
+                // One file may serve several versions.
+                (Some(hint), Origin::File(place)) => {
+                    warn_once(format!(
+                        "{place}: {name} is not a setting and is ignored{hint}"
+                    ));
+                }
+                (Some(hint), _) => {
+                    warn_once(format!("{name} is not a setting and is ignored{hint}"))
+                }
             }
         }
-        for (name, value) in &self.chosen {
-            if let Some(hint) = unknown(name) {
-                return Err(error!(Invalid, "{name} is not a setting{hint}"));
-            }
-            settings.set(name, value);
-        }
-        known.iter().try_for_each(|known| settings.check(known))?;
+        origins.retain(|name, _| settings.names().any(|chosen| chosen == name));
+        Ok((settings, origins))
+    }
+
+    fn check(&self, mut settings: Settings) -> Result<Config> {
+        (catalog::settings().iter()).try_for_each(|known| settings.check(known))?;
         devices::listed(&settings)?;
         logger::level(&settings)?;
+        diagnosis::check(&settings)?;
         let mut config = Config::default();
         config.job_key = take_job_key(&mut settings)?;
         config.settings = settings;
@@ -154,6 +210,34 @@ impl Options {
         config.choose_id = self.choose_id;
         Ok(config)
     }
+
+    /// Adds its place in the site file to an error that rejects the value of a setting.
+    fn blame(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Invalid {
+            return error;
+        }
+        let (text, origins) = (error.to_string(), self.origins().unwrap_or_default());
+        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        match words
+            .find(|word| word.starts_with(PREFIX))
+            .and_then(|name| origins.get(name))
+        {
+            Some(Origin::File(place)) => error!(Invalid, "{place}: {error}"),
+            _ => error,
+        }
+    }
+}
+
+/// What chose the value of a setting.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The site file, at this place.
+    File(String),
+    /// A variable.
+    Environment,
+    /// [`Options::set`].
+    Program,
 }
 
 /// Shows which settings were chosen but not their values, one of which may be the job key.
@@ -167,11 +251,10 @@ impl fmt::Debug for Options {
     }
 }
 
-fn open_parts(settings: &Settings) -> Result<(Arc<dyn Platform>, Devices)> {
-    logger::install(settings)?;
-    let platform: Arc<dyn Platform> = Arc::new(HostPlatform::new()?);
-    let devices = devices::open(settings, &platform)?;
-    Ok((platform, devices))
+/// The name of a setting's variable, from any form of it.
+fn full_name(name: &str) -> String {
+    let name = name.trim().to_ascii_uppercase();
+    format!("{PREFIX}{}", name.strip_prefix(PREFIX).unwrap_or(&name))
 }
 
 fn environment() -> impl Iterator<Item = (String, String)> {
@@ -188,10 +271,9 @@ fn take_job_key(settings: &mut Settings) -> Result<Option<JobKey>> {
 
 fn warn_once(warning: String) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let line = format!("tagwire: warning: {warning}\n");
     let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
-    if given.insert(warning) {
-        let _ = io::stderr().write_all(line.as_bytes());
+    if given.insert(warning.clone()) {
+        diagnosis::print(format_args!("warning: {warning}"));
     }
 }
 
@@ -209,7 +291,10 @@ mod tests {
         let mut options = Options::new().ignore_env();
         for setting in catalog::settings().into_iter().skip(1) {
             assert!(setting.name.starts_with(PREFIX) && setting.help.ends_with('.'));
-            options = options.set(setting.name, setting.default);
+            // A site file that is named must exist.
+            if setting.name != site::CONFIG.name {
+                options = options.set(setting.name, setting.default);
+            }
         }
         assert_eq!(options.settings().err(), None);
     }

@@ -10,7 +10,7 @@ pub use tagwire_core::raw::{
 };
 pub use tagwire_core::{Config, Instant, Platform};
 #[doc(hidden)]
-pub use tagwire_core::{address, atomic, error, memory, slab};
+pub use tagwire_core::{address, atomic, error, memory, slab, warn};
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub use tagwire_os_linux::hfi1::units as hfi1_units;

@@ -1,29 +1,37 @@
 //! An endpoint for several threads, and for async tasks.
 
+mod closing;
+mod group;
 mod pending;
+mod streams;
 mod tasks;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use pending::Pending;
+pub use pending::{Pending, PendingWhole};
+pub use streams::{Incoming, PeerEvents};
 
 use crate::raw::host::{Hosted, Progress, Wait, Waited, Wakeup, Worker};
 use crate::raw::memory::try_arc;
 use crate::{
-    Endpoint, Envelope, ErrorKind, Filter, Op, Peer, ProgressThread, Result, Source, Target,
+    Endpoint, Envelope, ErrorKind, Filter, FromMessage, Op, Peer, ProgressThread, Result, Source,
+    Target,
 };
+use closing::CloseOnDrop;
 use tasks::State;
 
-/// An [`Endpoint`] behind a fair lock, which no thread holds while it waits. Clones share it, and
-/// the last one closes it.
+/// An [`Endpoint`] behind a fair lock, which no thread holds while it waits. Clones share it.
 ///
 /// Its operations own their buffers, and can be awaited on any executor or waited for by a thread.
-/// The first one that is left pending by a task starts a thread, which wakes tasks from then on.
+/// They move whether or not anything waits: the first one starts a thread that makes progress.
+///
+/// Dropping the last clone [closes](Self::close) it, and never blocks. What is left to wait for is
+/// done by a thread, for which the process waits when it exits.
 #[derive(Clone)]
 pub struct SharedEndpoint(Arc<Shared>);
 
@@ -31,7 +39,10 @@ struct Shared {
     // The threads come first, so that they have ended when the endpoint closes.
     progress: Mutex<Option<Progress<State>>>,
     tasks: Mutex<Option<Worker>>,
+    close: CloseOnDrop,
     host: Arc<Hosted<State>>,
+    /// Whether `progress` has a thread.
+    has_progress: AtomicBool,
     /// For the threads that wait. Nothing wakes it, as all their news comes under the lock.
     wakeup: Wakeup,
 }
@@ -39,16 +50,16 @@ struct Shared {
 impl SharedEndpoint {
     /// Takes over an endpoint.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let wakers = HashMap::new();
-        let host = try_arc(Hosted::new(State { endpoint, wakers }))?;
-        Ok(Self::of(host))
+        Ok(Self::of(try_arc(Hosted::new(State::new(endpoint)))?))
     }
 
     fn of(host: Arc<Hosted<State>>) -> Self {
         Self(Arc::new(Shared {
             progress: Mutex::new(None),
             tasks: Mutex::new(None),
+            close: CloseOnDrop::new(host.clone()),
             host,
+            has_progress: AtomicBool::new(false),
             wakeup: Wakeup::new(),
         }))
     }
@@ -74,7 +85,9 @@ impl SharedEndpoint {
 
     /// Starts an operation now, whether or not the result is polled.
     pub fn start<B: Send>(&self, op: Op<B>) -> Pending<B> {
-        Pending::new(self.clone(), self.with(|endpoint| endpoint.start(op)))
+        let request = self.with(|endpoint| endpoint.start_returnable(op));
+        self.keep_moving();
+        Pending::new(self.clone(), request)
     }
 
     /// Starts a send.
@@ -97,25 +110,76 @@ impl SharedEndpoint {
         self.start(Op::recv(source, filter, buffer))
     }
 
-    /// Has a thread make progress from now on, so that peers' one-sided operations and our pending
-    /// ones finish while the program computes. It replaces an earlier one.
+    /// Starts a receive of any length, as [`Endpoint::recv_whole`].
+    pub fn recv_whole<M: FromMessage>(
+        &self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+    ) -> PendingWhole<M> {
+        let (source, filter) = (source.into(), filter.into());
+        let request = self.with(|endpoint| endpoint.start_whole(source, filter));
+        self.keep_moving();
+        PendingWhole::new(Pending::new(self.clone(), request))
+    }
+
+    /// The messages that such receives would take, one after another.
+    pub fn incoming<M: FromMessage>(
+        &self,
+        source: impl Into<Option<Peer>>,
+        filter: impl Into<Filter>,
+    ) -> Incoming<M> {
+        Incoming::new(self.clone(), source.into(), filter.into())
+    }
+
+    /// News of peers that connect, close and die, as from [`Endpoint::next_event`]. Each event goes
+    /// to one stream.
+    pub fn events(&self) -> PeerEvents {
+        self.0.host.lock().has_event();
+        self.keep_moving();
+        PeerEvents::new(self.clone())
+    }
+
+    /// As [`Endpoint::remove_peer`].
+    pub fn remove_peer(&self, peer: Peer) {
+        self.with(|endpoint| endpoint.remove_peer(peer));
+    }
+
+    /// Starts the thread that makes progress now, or replaces it by one that runs as `thread` says.
+    /// A program that starts no operation needs this for peers' one-sided ones to be served.
     pub fn progress_in_background(&self, thread: ProgressThread) -> Result<()> {
-        let progress = Progress::start(thread)?;
-        progress.add(self.0.host.clone())?;
+        let progress = self.start_progress(thread)?;
         let earlier = self.0.progress.lock().replace(progress);
         drop(earlier);
         Ok(())
     }
 
-    /// Gives the endpoint back, unless there is a clone or a [`Pending`] left.
+    fn start_progress(&self, thread: ProgressThread) -> Result<Progress<State>> {
+        let progress = Progress::start(thread)?;
+        progress.add(self.0.host.clone())?;
+        self.0.has_progress.store(true, Relaxed);
+        Ok(progress)
+    }
+
+    /// Without a thread, an operation still moves while it is waited for, and the next one tries again.
+    fn keep_moving(&self) {
+        if !self.0.has_progress.load(Relaxed)
+            && let none @ None = &mut *self.0.progress.lock()
+        {
+            *none = self.start_progress(ProgressThread::default()).ok();
+        }
+    }
+
+    /// Gives the endpoint back, unless a clone, an operation, a stream or a close still has it.
     pub fn into_endpoint(self) -> Result<Endpoint, Self> {
         let Shared {
             progress,
             tasks,
+            close,
             host,
             ..
         } = Arc::try_unwrap(self.0).map_err(Self)?;
         drop((progress, tasks));
+        close.disarm();
         // This fails only on one of those threads, which still holds its share.
         let host = Arc::try_unwrap(host).map_err(Self::of)?;
         Ok(host.into_inner().endpoint)

@@ -2,7 +2,7 @@
 
 use tagwire_core::datagram;
 use tagwire_core::rings::Generation::{Arbel, Hermon, Tavor};
-use tagwire_devices::{hfi1, ip, ivshmem, mellanox, rdma, shm, tcp, udp};
+use tagwire_devices::{hfi1, ip, ivshmem, mellanox, rdma, shm, tcp, udp, xdp};
 use tagwire_os_linux as os;
 
 use crate::catalog::{DeviceInfo, Opener};
@@ -33,6 +33,18 @@ pub static DEVICES: &[DeviceInfo] = &[
         settings: &[ip::SETTINGS, udp::SETTINGS, datagram::SETTINGS],
         model: false,
         open: Opener::Boxed(|settings, platform| Ok(Box::new(os::udp::open(settings, platform)?))),
+    },
+    DeviceInfo {
+        name: "xdp",
+        summary: "udp past the kernel's network stack, by AF_XDP; used only when listed",
+        settings: &[
+            ip::SETTINGS,
+            udp::SETTINGS,
+            xdp::SETTINGS,
+            datagram::SETTINGS,
+        ],
+        model: false,
+        open: Opener::Checked(os::xdp::check, os::xdp::open),
     },
     DeviceInfo {
         name: "ivshmem",

@@ -67,3 +67,22 @@ fn bad_arguments_are_explained_once() {
         .finish()
         .fails_with(1, "0 bytes");
 }
+
+#[test]
+fn all_ranks_join_the_collectives_and_two_the_other_tests() {
+    let tests = ["barrier", "latency", "allreduce", "alltoall"];
+    for (ranks, size) in [(2, 8), (3, 70_000)] {
+        let options = format!("--ranks {ranks} --size {size} --seconds 0 --json");
+        let out = tagwire(&format!("bench {} {options}", tests.join(" "))).finish();
+        let objects = json_lines(&out.success());
+        assert_eq!(Vec::from_iter(objects.iter().map(|it| &it["test"])), tests);
+        assert!(objects[0]["size"] == 0 && objects[3]["size"] == size);
+        assert!(objects.iter().all(|it| it["value"].as_f64().unwrap() > 0.0));
+    }
+    tagwire("bench allreduce --size 12")
+        .finish()
+        .fails_with(1, "a multiple of 8");
+    tagwire(&format!("run -n 2 {TAGWIRE} bench barrier --ranks 3"))
+        .finish()
+        .fails_with(1, "the launcher started 2");
+}

@@ -36,7 +36,6 @@ fn the_next_device_serves_when_a_card_cannot() {
     let outcome = tagwire("bench latency --seconds 0 --json")
         .env("TAGWIRE_DEVICES", "hfi1-model,shm")
         .env("TAGWIRE_HFI1_MODEL", "contexts=0")
-        .env("TAGWIRE_LOG", "warn")
         .finish();
     assert!(outcome.err.contains("num_user_contexts"), "{outcome:?}");
     assert_eq!(json_lines(&outcome.success())[0]["device"], "shm");

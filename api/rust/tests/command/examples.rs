@@ -38,3 +38,38 @@ fn squares() {
         3
     );
 }
+
+const DEVICES: [&str; 3] = ["shm", "tcp", "udp"];
+
+#[test]
+fn conjugate_gradient() {
+    let lines = DEVICES.map(|device| launch("conjugate_gradient", 3, device));
+    assert!(lines[0].contains("on 3 ranks") && lines.iter().all(|line| *line == lines[0]));
+}
+
+#[test]
+fn sample_sort() {
+    for (device, ranks) in DEVICES.into_iter().zip([5, 4, 3]) {
+        let line = format!("in order on {ranks} ranks");
+        assert!(launch("sample_sort", ranks, device).contains(&line));
+    }
+}
+
+#[test]
+fn farm() {
+    for device in DEVICES {
+        let mut job = tagwire("run -n 4 --keep-going");
+        job.arg(example("farm")).args(["0", "3"]);
+        let outcome = job.env("TAGWIRE_DEVICES", device).finish();
+        outcome.fails_with(137, "rank 0 was killed by SIGKILL");
+        outcome.fails_with(137, "rank 3 was killed by SIGKILL");
+        assert_eq!(outcome.out, "78498 primes, with 2 of 4 ranks left\n");
+    }
+}
+
+#[test]
+fn service() {
+    for device in DEVICES {
+        assert!(launch("service", 1, device).contains("6 clients left and 3 crashed\n"));
+    }
+}

@@ -93,7 +93,42 @@ fn a_program_that_cannot_start_is_named() {
     assert_eq!(outcome.err.lines().count(), 1);
     tagwire("run -n 2 /").finish().fails_with(126, "\"/\"");
     tagwire("run -n 0 true").finish().fails_with(2, "--ranks");
-    tagwire("run -np 2 true").finish().fails_with(2, "`-n N`");
+}
+
+#[test]
+fn the_count_may_be_given_as_to_mpirun() {
+    let out = tagwire("run -np 2 echo -np").finish().success();
+    assert_eq!(out, "-np\n-np\n");
+    assert_eq!(tagwire("run -n 1 echo -np 2").finish().success(), "-np 2\n");
+}
+
+#[test]
+fn each_line_can_be_labelled_with_its_rank() {
+    let outcome = ranks("-n 2 --label", "printf 'one\\ntwo'; echo fault >&2").finish();
+    assert_eq!(sorted_lines(&outcome.err), ["[0] fault", "[1] fault"]);
+    let lines = ["[0] one", "[0] two", "[1] one", "[1] two"];
+    assert_eq!(sorted_lines(&outcome.success()), lines);
+    let halves = ranks("-n 1 -l", "printf half; sleep 1; echo ' a line'").finish();
+    assert_eq!(halves.success(), "[0] half a line\n");
+}
+
+#[test]
+fn a_time_limit_ends_a_job_even_if_no_one_reads_its_output() {
+    let outcome = ranks("-n 2 --timeout 200ms", "sleep 600").finish();
+    outcome.fails_with(124, "the job has run for 200ms (--timeout)");
+    ranks("-n 2 --timeout 1h", "true").finish().success();
+    ranks("-n 2 --timeout 0", "true")
+        .finish()
+        .fails_with(2, "10min");
+
+    let (_reader, writer) = io::pipe().unwrap();
+    let mut job = ranks("-n 2 --timeout 300ms --grace 0.1", "yes");
+    job.stdout(writer.try_clone().unwrap());
+    job.stderr(writer.try_clone().unwrap());
+    assert_eq!(job.finish().status, Some(124));
+    let mut job = ranks("-n 2 --timeout 300ms --grace 2", "yes");
+    let outcome = job.stdout(writer).finish();
+    outcome.fails_with(124, "the job has run for 300ms (--timeout)");
 }
 
 #[cfg(target_os = "linux")]

@@ -1,11 +1,12 @@
 //! `tagwire info`: what this build offers on this host.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use serde_json::json;
 use tagwire::catalog::{self, DeviceInfo};
 use tagwire::settings::{Setting, Settings};
-use tagwire::{Options, Result};
+use tagwire::{Options, Origin, Result};
 
 use crate::output::{print, table};
 
@@ -34,6 +35,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 struct Survey {
     devices: Vec<(&'static DeviceInfo, Result<()>)>,
     settings: Settings,
+    origins: BTreeMap<String, Origin>,
 }
 
 impl Survey {
@@ -45,7 +47,20 @@ impl Survey {
         if config.job_key.is_some() {
             settings.set("TAGWIRE_JOB_KEY", "(hidden)");
         }
-        Ok(Self { devices, settings })
+        let origins = Options::new().origins()?;
+        Ok(Self {
+            devices,
+            settings,
+            origins,
+        })
+    }
+
+    fn origin_of(&self, setting: &Setting) -> &str {
+        match self.origins.get(setting.name) {
+            Some(Origin::File(place)) => place,
+            Some(_) => "environment",
+            None => "default",
+        }
     }
 
     fn tables(&self) -> String {
@@ -61,11 +76,10 @@ impl Survey {
         };
         let setting = |setting: &Setting| {
             let value = Some(self.settings.text(setting)).filter(|text| !text.is_empty());
-            let origin = self.settings.chosen(setting).map(|_| "environment");
             let cells = [
                 setting.name,
                 value.unwrap_or("(unset)"),
-                origin.unwrap_or("default"),
+                self.origin_of(setting),
             ];
             cells.map(String::from)
         };
@@ -92,6 +106,7 @@ impl Survey {
             json!({
                 "setting": setting.name,
                 "value": self.settings.text(setting),
+                "from": self.origin_of(setting),
                 "default": setting.default,
                 "accepts": setting.kind.to_string(),
                 "help": setting.help,
@@ -107,7 +122,8 @@ const PREAMBLE: &str = "# Settings
 <!-- Generated from the definitions in the source by `make settings`. -->
 
 Each setting is an environment variable. A Rust program may also choose it with `Options::set`,
-which wins over the environment. `tagwire info` shows the values in force.
+which wins over the environment. Below both lies the [site file](install.md#the-site-file).
+`tagwire info` shows the values in force, and where each came from.
 
 An empty value means the default. `K`, `M` and `G` are powers of 1024, and a bare time is in
 seconds. A bad value is an error that says what is accepted; an unknown `TAGWIRE_*` name is a

@@ -8,13 +8,24 @@ use parking_lot::Mutex;
 const POLLS_PER_LOOK: u32 = 64;
 
 /// How long a thread polls in vain before it lets another have the CPU.
-const SPIN: Duration = Duration::from_micros(30);
+const SHORTEST_SPIN: Duration = Duration::from_micros(30);
+/// The time doubles up to this while no other thread wants the CPU. The polls may be in vain only
+/// because another of the MPI's components carries the traffic, which each yield delays.
+const LONGEST_SPIN: Duration = Duration::from_micros(480);
+/// A yield that takes this long has run another thread.
+const CROWDED: Duration = Duration::from_micros(8);
 
 /// Notices a program that polls in vain, perhaps on the CPU that its peer needs.
 #[derive(Default)]
 pub struct Idleness {
     polls: AtomicU32,
-    since: Mutex<Option<Instant>>,
+    spin: Mutex<Spin>,
+}
+
+#[derive(Default)]
+struct Spin {
+    since: Option<Instant>,
+    extension: Duration,
 }
 
 impl Idleness {
@@ -34,14 +45,19 @@ impl Idleness {
 
     #[cold]
     fn consider_yielding(&self, first: bool) {
-        let (now, mut since) = (Instant::now(), self.since.lock());
-        let due = !first && since.is_some_and(|since| now - since >= SPIN);
+        let (now, mut spin) = (Instant::now(), self.spin.lock());
+        let length = SHORTEST_SPIN + spin.extension;
+        let due = !first && spin.since.is_some_and(|since| now - since >= length);
         if first || due {
-            *since = Some(now);
+            spin.since = Some(now);
         }
-        drop(since);
+        drop(spin);
         if due {
             std::thread::yield_now();
+            self.spin.lock().extension = match now.elapsed() < CROWDED {
+                true => LONGEST_SPIN.min(2 * length) - SHORTEST_SPIN,
+                false => Duration::ZERO,
+            };
         }
     }
 }

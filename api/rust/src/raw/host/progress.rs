@@ -11,6 +11,7 @@ use tagwire_core::error;
 use tagwire_core::settings::{Kind, Setting, Settings};
 
 use super::{Control, Driven, Hosted, Worker};
+use crate::diagnosis::presence;
 use crate::raw::affinity;
 use crate::raw::memory::{try_arc, try_push};
 use crate::{Options, Result};
@@ -38,6 +39,8 @@ const MAX_CPUS: usize = 1 << 16;
 
 /// How long the thread leaves an engine alone after the program has polled it.
 const GRACE: Duration = Duration::from_millis(1);
+/// That time doubles up to this while the program goes on polling, since each look interrupts it.
+const LONGEST_GRACE: Duration = Duration::from_millis(8);
 
 /// How a progress thread runs. By default it sleeps until there is work, on any CPU.
 #[derive(Clone, Debug, Default)]
@@ -192,6 +195,8 @@ impl<T: Driven, H: Deref<Target = Hosted<T>> + Send + 'static> Progress<T, H> {
 
 impl<T: Driven, H: Deref<Target = Hosted<T>>> Shared<H> {
     fn serve(&self, control: &Control, interval: Option<Duration>, grace: Duration) {
+        presence::become_helper();
+        let mut pause = grace;
         while let Some(wait) = control.next_wait() {
             if self.askers.load(SeqCst) > 0 {
                 std::thread::yield_now();
@@ -212,7 +217,11 @@ impl<T: Driven, H: Deref<Target = Hosted<T>>> Shared<H> {
                     .for_each(|host| self.catch_up(control, host));
                 wait.for_helper(interval).idle();
             } else {
-                let look_again = (neglected.len() < hosts.len()).then_some(grace);
+                let look_again = (neglected.len() < hosts.len()).then_some(pause);
+                pause = match neglected.is_empty() && !hosts.is_empty() {
+                    true => (2 * pause).min(LONGEST_GRACE.max(grace)),
+                    false => grace,
+                };
                 wait.for_helper(look_again).until(&neglected, |_| false);
             }
         }

@@ -12,6 +12,7 @@ use super::sleepers::{Condition, Role};
 use super::wakeup::{Signal, Wakeup};
 use super::{Driven, Guard, Hosted};
 use crate::Result;
+use crate::diagnosis::presence::Sleeper;
 use crate::raw::{Instant, Platform};
 
 /// A standby begins short, so that a lone visit costs the sleeper little, and doubles.
@@ -35,7 +36,8 @@ pub(super) enum Awoke {
 pub(super) struct Sleep<'a, T: Driven> {
     signal: Arc<Signal>,
     condition: Option<&'a Condition<'a, T>>,
-    is_helper: bool,
+    /// A progress thread has none.
+    sleeper: Option<Sleeper>,
     hosts: Vec<&'a Hosted<T>>,
     /// The signal's descriptor, then those of `platforms`.
     members: Vec<Watched>,
@@ -57,7 +59,7 @@ impl<'a, T: Driven> Sleep<'a, T> {
         let mut sleep = Self {
             signal: wakeup.lend_signal()?,
             condition,
-            is_helper,
+            sleeper: (!is_helper).then(Sleeper::new),
             hosts: Vec::new(),
             members: Vec::new(),
             platforms: Vec::new(),
@@ -143,7 +145,7 @@ impl<'a, T: Driven> Sleep<'a, T> {
     }
 
     fn lock(&self, host: &'a Hosted<T>) -> Guard<'a, T> {
-        match self.is_helper {
+        match self.sleeper.is_none() {
             true => host.lock_as_helper(),
             false => host.lock(),
         }
@@ -227,7 +229,13 @@ impl<T: Driven> Drop for Sleep<'_, T> {
         self.signal.note_awake();
         for host in &self.hosts {
             let mut guard = self.lock(host);
-            guard.parts().1.remove(&self.signal);
+            let (state, sleepers) = guard.parts();
+            sleepers.remove(&self.signal);
+            if sleepers.is_empty()
+                && let Some(engine) = state.engine()
+            {
+                engine.note_awake();
+            }
             guard.unlock_quietly();
         }
     }

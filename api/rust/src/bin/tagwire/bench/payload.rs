@@ -32,7 +32,7 @@ fn word(number: u64, index: usize) -> [u8; 8] {
 impl Coverage {
     /// The distance between the words that count, among `count`.
     #[inline]
-    fn stride(self, count: usize) -> usize {
+    pub fn stride(self, count: usize) -> usize {
         match self {
             Self::Ends => count.saturating_sub(1).max(1),
             Self::Whole => 1,

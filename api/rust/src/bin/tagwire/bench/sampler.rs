@@ -1,4 +1,4 @@
-//! Runs a pattern in step on both ranks, and times its rounds on the first.
+//! Runs a pattern in step on all its ranks, and times its rounds on the first.
 
 use std::time::{Duration, Instant};
 
@@ -14,15 +14,21 @@ const BURST: Duration = Duration::from_millis(20);
 /// Bounds the memory for samples on a long run; later rounds count towards the mean only.
 const MOST_SAMPLES: usize = 1 << 24;
 
-/// One rank's view of the two.
+/// One rank's view of the two. In a collective, every other rank is paired with the one that leads.
 pub struct Pair<'a> {
     pub endpoint: &'a mut Endpoint,
     pub peer: Peer,
     /// Whether this is rank 0, which keeps the time.
     pub leads: bool,
+    /// The ranks that it tells how many rounds come.
+    pub followers: &'a [Peer],
 }
 
 impl Pair<'_> {
+    fn announce(&mut self, rounds: u64) -> Result<()> {
+        (self.followers.iter()).try_for_each(|peer| self.endpoint.send(*peer, CONTROL, &rounds))
+    }
+
     /// Waits for the other rank to get here too.
     pub fn meet(&mut self) -> Result<()> {
         self.endpoint.send(self.peer, CONTROL, &())?;
@@ -97,7 +103,7 @@ fn lead(
         samples.extend(burst.iter().take(MOST_SAMPLES - samples.len()));
         progress.inc(took.as_micros() as u64);
     }
-    pair.endpoint.send(pair.peer, CONTROL, &0u64)?;
+    pair.announce(0)?;
 
     let per_round = pattern.operations() as f64;
     let mut percentile = |percent: usize| {
@@ -120,7 +126,7 @@ fn time_burst(
 ) -> Result<Duration> {
     // One more round comes first, untimed: it would include the peer's learning of the burst.
     let rounds = samples.len() as u64 + 1;
-    pair.endpoint.send(pair.peer, CONTROL, &rounds)?;
+    pair.announce(rounds)?;
     pattern.round(pair, Coverage::Ends)?;
     let start = Instant::now();
     let mut last = start;

@@ -69,7 +69,18 @@ pub fn for_any_mpi(provider: &str) -> Vec<Setting> {
     ]
 }
 
-pub fn for_mpi(family: Family, route: &Route, everywhere: bool, user: &Variables) -> Vec<Setting> {
+/// How much of an MPI's traffic tagwire takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// What the MPI does not do faster itself, on a host that has only sockets to the others.
+    Sockets,
+    /// The same, on a host with a card.
+    Card,
+    Everywhere,
+}
+
+pub fn for_mpi(family: Family, route: &Route, reach: Reach, user: &Variables) -> Vec<Setting> {
+    let everywhere = reach == Reach::Everywhere;
     let provider = match route {
         Route::Provider(folder) => Some(folder),
         Route::Pml { provider, .. } => provider.as_ref(),
@@ -83,7 +94,7 @@ pub fn for_mpi(family: Family, route: &Route, everywhere: bool, user: &Variables
         Family::OpenMpi { major, .. } => {
             settings.extend(open_mpi_messages(route, major, user));
             if provider.is_some() {
-                settings.extend(open_mpi_windows(major, everywhere));
+                settings.extend(open_mpi_windows(major, reach));
                 settings.push(open_mpi_forwarding(major, user));
             }
         }
@@ -125,16 +136,18 @@ fn open_mpi_messages(route: &Route, major: u32, user: &Variables) -> Vec<Setting
     }
 }
 
-fn open_mpi_windows(major: u32, everywhere: bool) -> Vec<Setting> {
+fn open_mpi_windows(major: u32, reach: Reach) -> Vec<Setting> {
     let chooser = match major {
         ..5 => "OMPI_MCA_btl_ofi_provider_include",
         _ => "OMPI_MCA_opal_common_ofi_provider_include",
     };
     // Naming those to leave out also suits an Open MPI that was built without libfabric.
-    let btls = if everywhere {
-        "self,ofi"
-    } else {
-        "^openib,uct"
+    let btls = match reach {
+        Reach::Everywhere => "self,ofi",
+        // Open MPI 5 gives libfabric the windows within a host too, at twice the cost of its own
+        // shared memory. Only a card repays that.
+        Reach::Sockets if major >= 5 => "^ofi,uct",
+        _ => "^openib,uct",
     };
     let mut settings = vec![
         set(chooser, "tagwire"),
@@ -157,5 +170,22 @@ fn open_mpi_forwarding(major: u32, user: &Variables) -> Setting {
             ',',
             "OMPI_*,OPAL_*",
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn open_mpi_5_keeps_its_windows_unless_there_is_a_card() {
+        let btls = |major, reach| {
+            let mut settings = open_mpi_windows(major, reach).into_iter();
+            settings.find(|it| it.name == "OMPI_MCA_btl").unwrap().value
+        };
+        assert_eq!(btls(5, Reach::Sockets), "^ofi,uct");
+        assert_eq!(btls(5, Reach::Card), "^openib,uct");
+        assert_eq!(btls(5, Reach::Everywhere), "self,ofi");
+        assert_eq!(btls(4, Reach::Sockets), "^openib,uct");
     }
 }

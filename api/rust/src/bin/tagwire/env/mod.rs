@@ -11,11 +11,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use tagwire::Result;
 use tagwire::raw::error;
-use tagwire_os_posix::errno::OrExplain;
+use tagwire::{Options, Result, catalog};
 
-use self::choices::{Route, Setting};
+use self::choices::{Reach, Route, Setting};
 use self::mpi::{Family, Mpi};
 use self::shell::Shell;
 use crate::output;
@@ -46,7 +45,7 @@ pub struct Arguments {
     /// Be one of those ranks
     #[arg(long, hide = true)]
     as_rank: bool,
-    /// The folder that holds the provider [default: ../lib/libfabric, seen from this command]
+    /// The folder that holds the provider [default: where `make install` put it]
     #[arg(long, value_name = "FOLDER")]
     provider_dir: Option<PathBuf>,
 }
@@ -103,8 +102,7 @@ fn settings(
     everywhere: bool,
     original: &undo::Variables,
 ) -> Result<Vec<Setting>> {
-    let command = env::current_exe().or_explain("find this command")?;
-    let libraries = command.with_file_name("../lib");
+    let libraries = crate::installation::libraries()?;
     let provider_dir = arguments.provider_dir.clone();
     let provider_dir = provider_dir.unwrap_or_else(|| libraries.join("libfabric"));
     let provider = folder_of(
@@ -156,7 +154,19 @@ fn settings(
             },
         },
     };
-    Ok(choices::for_mpi(family, &route, everywhere, original))
+    let reach = match everywhere {
+        true => Reach::Everywhere,
+        false if has_card()? => Reach::Card,
+        false => Reach::Sockets,
+    };
+    Ok(choices::for_mpi(family, &route, reach, original))
+}
+
+/// Whether a card that endpoints take by default is usable on this host.
+fn has_card() -> Result<bool> {
+    let settings = Options::new().settings()?;
+    let mut cards = ["hfi1", "verbs"].into_iter().filter_map(catalog::device);
+    Ok(cards.any(|card| card.probe(&settings).is_ok()))
 }
 
 /// The folder, if it holds `library`, as a search path needs it.

@@ -10,7 +10,6 @@ use std::{env, io};
 
 use tagwire::Result;
 use tagwire::raw::error;
-use tagwire_os_posix::errno::OrExplain;
 
 use crate::output;
 
@@ -19,7 +18,7 @@ const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder that holds the library [default: ../lib/tagwire, seen from this command]
+    /// The folder that holds the library [default: where `make install` put it]
     #[arg(long, value_name = "FOLDER")]
     library_dir: Option<PathBuf>,
     /// The command and its arguments
@@ -31,9 +30,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let folder = match &arguments.library_dir {
         Some(folder) => folder.clone(),
-        None => env::current_exe()
-            .or_explain("find this command")?
-            .with_file_name("../lib/tagwire"),
+        None => crate::installation::libraries()?.join("tagwire"),
     };
     let mut search_path = checked(&folder)?;
     // An empty item would stand for the current folder.

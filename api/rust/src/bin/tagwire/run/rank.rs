@@ -45,8 +45,8 @@ pub fn spawn(
         .args(&job.command[1..])
         .process_group(0)
         .stdin(input(rank))
-        .stdout(output(io::stdout()))
-        .stderr(output(io::stderr()))
+        .stdout(output(io::stdout(), job.label))
+        .stderr(output(io::stderr(), job.label))
         .env("PMI_FD", socket.to_string())
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", job.ranks.to_string())
@@ -79,8 +79,8 @@ fn input(rank: usize) -> Stdio {
 }
 
 /// Programs write whole lines to a terminal; elsewhere we must keep their lines apart.
-fn output(ours: impl IsTerminal) -> Stdio {
-    if ours.is_terminal() {
+fn output(ours: impl IsTerminal, is_labelled: bool) -> Stdio {
+    if ours.is_terminal() && !is_labelled {
         Stdio::inherit()
     } else {
         Stdio::piped()

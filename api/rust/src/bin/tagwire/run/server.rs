@@ -17,6 +17,7 @@ pub enum Answer {
 
 pub struct Server {
     size: usize,
+    keeps_going: bool,
     values: HashMap<String, String>,
     /// Held back until the next barrier, so that a rank's second program cannot replace what
     /// another rank's first is still reading.
@@ -26,10 +27,11 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(size: usize) -> Self {
+    pub fn new(size: usize, keeps_going: bool) -> Self {
         let one_host = format!("(vector,(0,1,{size}))");
         Self {
             size,
+            keeps_going,
             values: HashMap::from([("PMI_process_mapping".into(), one_host)]),
             staged: Vec::new(),
             in_barrier: Vec::new(),
@@ -42,11 +44,26 @@ impl Server {
         self.arrivals > 0 && !self.in_barrier[rank]
     }
 
+    /// Gives up the barrier, and returns the ranks that are in it.
+    pub fn break_barrier(&mut self) -> Vec<usize> {
+        self.arrivals = 0;
+        let ranks = self.in_barrier.drain(..).zip(0..);
+        ranks
+            .filter_map(|(is_in, rank)| is_in.then_some(rank))
+            .collect()
+    }
+
     pub fn answer(&mut self, rank: usize, request: &Line) -> Result<Answer> {
         let reply = match request.command() {
             "init" => {
                 let code = -i32::from(request.get("pmi_version") != Some("1"));
-                format!("response_to_init rc={code} pmi_version=1 pmi_subversion=1")
+                // This word stops a `Job` that fails from asking for the end of the others.
+                let more = if self.keeps_going {
+                    " keep_going=1"
+                } else {
+                    ""
+                };
+                format!("response_to_init rc={code} pmi_version=1 pmi_subversion=1{more}")
             }
             "get_maxes" => {
                 format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}")

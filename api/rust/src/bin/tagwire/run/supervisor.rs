@@ -23,6 +23,7 @@ use super::server::{Answer, Server};
 use super::streams::Output;
 use super::sys::{self, DescriptorLimit, Ending};
 use super::{Arguments, rank, streams};
+use crate::inspect;
 use crate::output::complain;
 
 const ENDING_SIGNALS: [c_int; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
@@ -32,10 +33,15 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// A rank that asks without reading the replies must not hold up the launcher for ever.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The status of a job that ran out of time, as `timeout` has it.
+const TIMED_OUT: u8 = 124;
+
 enum Event {
     Request(usize, Result<Line>),
     Ended(usize, Ending),
     Signal(c_int),
+    /// The job has had the time of `--timeout`.
+    TimeUp(Duration),
     /// A thread has written all of its output, or failed to.
     Written(io::Result<()>),
 }
@@ -43,6 +49,13 @@ enum Event {
 struct Rank {
     process: Child,
     socket: Arc<UnixStream>,
+}
+
+impl Rank {
+    fn tell(&self, reply: &str) {
+        // A rank that has gone is reported by its own event.
+        let _ = (&*self.socket).write_all(format!("cmd={reply}\n").as_bytes());
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -83,15 +96,17 @@ impl<'a> Supervisor<'a> {
         let limit = DescriptorLimit::current().or_explain("read the limit on descriptors")?;
         let _ = limit.raised().apply();
         let (reader, writer) = io::pipe().or_explain("open a pipe")?;
+        let stdout = Output::of(io::stdout()).or_explain("copy stdout")?;
+        let stderr = Output::of(io::stderr()).or_explain("copy stderr")?;
         Ok(Self {
             job,
             guard: Guard::start()?,
-            server: Server::new(job.ranks as usize),
+            server: Server::new(job.ranks as usize, job.keep_going),
             ranks: Vec::new(),
             ended: Vec::new(),
             limit,
-            stdout: Output::of(io::stdout()).or_explain("copy stdout")?,
-            stderr: Output::of(io::stderr()).or_explain("copy stderr")?,
+            stderr: stderr.beside(&stdout),
+            stdout,
             writers: 0,
             write_fault: None,
             interruption: None,
@@ -104,6 +119,7 @@ impl<'a> Supervisor<'a> {
 
     pub fn run(mut self) -> Result<u8> {
         self.catch_signals().or_explain("catch signals")?;
+        self.start_clock().or_explain("start a thread")?;
         let cpus = match self.job.bind {
             true => affinity::allowed_cpus().or_explain("list the CPUs for --bind")?,
             false => Vec::new(),
@@ -120,6 +136,7 @@ impl<'a> Supervisor<'a> {
                 Some(Event::Ended(rank, ending)) => self.note_ending(rank, ending),
                 Some(Event::Signal(signal)) => self.forward(signal),
                 Some(Event::Written(outcome)) => self.note_written(outcome),
+                Some(Event::TimeUp(limit)) => self.time_out(limit),
                 None => self.escalate(SIGTERM),
             }
             self.check_barrier();
@@ -134,14 +151,41 @@ impl<'a> Supervisor<'a> {
         self.listen(move || signals.forever().next().map(Event::Signal))
     }
 
+    fn start_clock(&self) -> io::Result<()> {
+        let mut limit = self.job.timeout;
+        self.listen(move || {
+            limit
+                .take()
+                .inspect(|it| thread::sleep(*it))
+                .map(Event::TimeUp)
+        })
+    }
+
+    /// Says what the ranks wait for, and ends them as a signal would.
+    fn time_out(&mut self, limit: Duration) {
+        self.interruption.get_or_insert(SIGTERM);
+        if !matches!(self.phase, Phase::Running) {
+            return;
+        }
+        let groups: Vec<_> = self.ranks.iter().map(|it| it.process.id()).collect();
+        let waits = inspect::describe(|process| groups.contains(&process.group));
+        let waits = waits.unwrap_or_else(|error| format!("{error}\n"));
+        let text =
+            format!("tagwire: the job has run for {limit:?} (--timeout), and is ended\n{waits}");
+        let stderr = self.stderr.clone();
+        let _ = self.write(move || stderr.write(text.as_bytes()).or(Ok(())));
+        self.failure.get_or_insert(Ending::Exited(TIMED_OUT));
+        self.escalate(SIGTERM);
+    }
+
     fn start(&mut self, rank: usize, cpu: Option<usize>) -> io::Result<()> {
         let (mut process, socket) =
             rank::spawn(self.job, rank, cpu, self.guard.roll(), self.limit)?;
         if let Some(input) = process.stdin.take() {
             background(|| streams::relay_terminal(input))?;
         }
-        self.relay(process.stdout.take(), self.stdout.clone())?;
-        self.relay(process.stderr.take(), self.stderr.clone())?;
+        self.relay(rank, process.stdout.take(), self.stdout.clone())?;
+        self.relay(rank, process.stderr.take(), self.stderr.clone())?;
 
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let socket = Arc::new(socket);
@@ -186,12 +230,13 @@ impl<'a> Supervisor<'a> {
 
     fn relay(
         &mut self,
+        rank: usize,
         from: Option<impl Read + AsRawFd + Send + 'static>,
         to: Output,
     ) -> io::Result<()> {
         if let Some(from) = from {
-            let job_over = self.job_over.0.clone();
-            self.write(move || streams::relay_output(from, to, &job_over))?;
+            let (job_over, label) = (self.job_over.0.clone(), self.job.label.then_some(rank));
+            self.write(move || streams::relay_output(from, to, label, &job_over))?;
         }
         Ok(())
     }
@@ -226,13 +271,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn serve(&mut self, rank: usize, request: Result<Line>) {
-        let tell = |rank: &Rank, reply: &str| {
-            // A rank that has gone is reported by its own event.
-            let _ = (&*rank.socket).write_all(format!("cmd={reply}\n").as_bytes());
-        };
         match request.and_then(|request| self.server.answer(rank, &request)) {
-            Ok(Answer::Reply(reply)) => tell(&self.ranks[rank], &reply),
-            Ok(Answer::Release(reply)) => self.ranks.iter().for_each(|rank| tell(rank, reply)),
+            Ok(Answer::Reply(reply)) => self.ranks[rank].tell(&reply),
+            Ok(Answer::Release(reply)) => self.ranks.iter().for_each(|rank| rank.tell(reply)),
             Ok(Answer::Wait) => {}
             Ok(Answer::Abort(status)) => {
                 let what = format_args!("ended the job with status {status}");
@@ -244,8 +285,10 @@ impl<'a> Supervisor<'a> {
 
     fn note_ending(&mut self, rank: usize, ending: Ending) {
         self.ended.push(rank);
-        if ending.status() != 0 {
-            self.fail(rank, ending, ending);
+        match ending.status() {
+            0 => {}
+            _ if self.job.keep_going => self.report(rank, ending, ending),
+            _ => self.fail(rank, ending, ending),
         }
     }
 
@@ -253,19 +296,31 @@ impl<'a> Supervisor<'a> {
         if let Phase::Running = self.phase
             && let Some(&rank) = self.ended.iter().find(|rank| self.server.awaits(**rank))
         {
+            if self.job.keep_going {
+                let reply = format!("barrier_out rc=-1 msg=rank_{rank}_has_ended");
+                let waiting = self.server.break_barrier();
+                return waiting.iter().for_each(|it| self.ranks[*it].tell(&reply));
+            }
             let what = "exited while others wait for it in a barrier";
             self.fail(rank, what, Ending::Exited(1));
         }
     }
 
     fn fail(&mut self, rank: usize, what: impl Display, ending: Ending) {
+        self.report(rank, what, ending);
+        if let Phase::Running = self.phase {
+            self.phase = Phase::Failing(Instant::now() + LAST_WORDS);
+        }
+    }
+
+    fn report(&mut self, rank: usize, what: impl Display, ending: Ending) {
         let is_cause = match (self.phase, self.failure, ending) {
             (Phase::Running, ..) => true,
             // News of a killed rank may reach its peers, and end them, before it reaches us.
             (Phase::Failing(_), Some(Ending::Exited(_)), Ending::Killed(_)) => true,
             _ => false,
         };
-        if is_cause || self.failure.is_none() {
+        if (is_cause && !self.job.keep_going) || self.failure.is_none() {
             self.failure = Some(ending);
         }
         if is_cause && !matches!(ending, Ending::Killed(SIGPIPE)) {
@@ -274,9 +329,6 @@ impl<'a> Supervisor<'a> {
                 format!("tagwire: rank {rank} {what}\n"),
             );
             let _ = self.write(move || stderr.write(line.as_bytes()).or(Ok(())));
-        }
-        if let Phase::Running = self.phase {
-            self.phase = Phase::Failing(Instant::now() + LAST_WORDS);
         }
     }
 
@@ -324,6 +376,7 @@ impl<'a> Supervisor<'a> {
             match self.next_event() {
                 Some(Event::Written(outcome)) => self.note_written(outcome),
                 Some(Event::Signal(signal)) => self.forward(signal),
+                Some(Event::TimeUp(_)) => self.forward(SIGTERM),
                 Some(Event::Request(..) | Event::Ended(..)) => {}
                 None => break,
             }
