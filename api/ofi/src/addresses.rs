@@ -11,7 +11,7 @@ use tagwire::{Address, AddressVector};
 use crate::abi::*;
 use crate::locks::lock;
 use crate::name::Name;
-use crate::settings;
+use crate::settings::Choices;
 
 /// How long an insertion waits for the name service. A server that is up answers in this time, so
 /// the first transfer to it need not be tried again.
@@ -21,6 +21,7 @@ pub struct AddressTable {
     entries: Mutex<Entries>,
     /// Made when the first service is met.
     resolver: OnceLock<Resolver>,
+    choices: Choices,
     /// How many of an address's top bits name a receive context.
     context_bits: u32,
     /// Whether other processes may change it.
@@ -43,7 +44,7 @@ pub struct Removed {
 }
 
 impl AddressTable {
-    pub fn new(vector: AddressVector, context_bits: u32) -> Self {
+    pub fn new(vector: AddressVector, context_bits: u32, choices: Choices) -> Self {
         Self {
             is_shared: vector.limit().is_some(),
             entries: Mutex::new(Entries {
@@ -51,6 +52,7 @@ impl AddressTable {
                 services: BTreeSet::new(),
             }),
             resolver: OnceLock::new(),
+            choices,
             context_bits,
         }
     }
@@ -65,7 +67,7 @@ impl AddressTable {
 
     pub fn resolver(&self) -> &Resolver {
         self.resolver
-            .get_or_init(|| Resolver::new(settings::options()))
+            .get_or_init(|| Resolver::new(self.choices.options()))
     }
 
     pub fn name(&self, address: FiAddr) -> Result<Name> {

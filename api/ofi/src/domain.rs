@@ -11,6 +11,7 @@ use crate::deferred::{CounterUpdates, Ticket};
 use crate::name::Format;
 use crate::port::set::PortSet;
 use crate::port::state::{Port, SharedPort};
+use crate::settings::Choices;
 
 #[repr(C)]
 pub struct Fabric {
@@ -27,9 +28,12 @@ pub struct Domain {
     pub progress: Option<Progress<Port>>,
     pub ports: PortSet,
     pub regions: tagwire::Domain,
+    pub choices: Choices,
     pub format: Format,
     /// Whether regions have virtual addresses and keys of our choosing, as `FI_MR_BASIC` demands.
     pub basic_regions: bool,
+    /// Whether the application has promised to keep the pages of its regions, as it need not.
+    pub lasting_regions: bool,
     pub counter_updates: Arc<CounterUpdates>,
     pub deferred_transfers: Mutex<DeferredTransfers>,
     pub fabric: Arc<Fabric>,

@@ -231,15 +231,20 @@ impl LentAtomic {
     }
 }
 
-/// Opens memory to peers.
+/// Opens memory to peers or, without `options`, only lets cards keep it registered.
 pub fn register(
     domain: &tagwire::Domain,
     segments: &[IoVec],
-    options: &RegionOptions,
+    options: Option<&RegionOptions>,
 ) -> Result<Region> {
     let mut spans = Vec::new();
     spans.try_reserve(segments.len())?;
     spans.extend(segments.iter().map(|segment| Piece::from(*segment).0));
     // SAFETY: the application keeps the memory until it has closed the region, which revokes it.
-    Ok(unsafe { domain.register(&spans, options) }?)
+    Ok(unsafe {
+        match options {
+            Some(options) => domain.register(&spans, options),
+            None => domain.register_buffers(&spans),
+        }
+    }?)
 }

@@ -58,6 +58,7 @@ extern "C" fn fi_prov_ini() -> *mut Provider {
             })
         };
         settings::define();
+        tagwire::diagnosis::Dialect::Libfabric.speak();
         Ok(())
     });
     if loaded == 0 {

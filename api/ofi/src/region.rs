@@ -22,8 +22,8 @@ const REVOCATION_CHECK: Duration = Duration::from_millis(1);
 #[repr(C)]
 struct Region {
     head: FidMr,
-    /// Memory that only local operations use needs no registration, and its key may repeat.
-    exposed: Option<tagwire::Region>,
+    /// Memory that only local operations use is not known by its key, which may repeat.
+    exposed: tagwire::Region,
     counter: Mutex<Option<Arc<Counter>>>,
     domain: Arc<Domain>,
 }
@@ -34,9 +34,10 @@ impl Control for Region {
     /// Waits for the transfers that use the memory. If one outlasts the close timeout, the region
     /// stays open, though it admits no new ones.
     fn close(&self) -> Result {
-        let Some(region) = self.exposed.as_ref().filter(|region| !region.try_revoke()) else {
+        let region = &self.exposed;
+        if region.try_revoke() {
             return Ok(());
-        };
+        }
         let (ports, wakeup) = (self.domain.ports.snapshot(), Wakeup::new());
         let timeouts = ports
             .iter()
@@ -45,7 +46,9 @@ impl Control for Region {
         let mut wait = Wait::new(&wakeup, Some(timeout)).looking_every(REVOCATION_CHECK);
         while !region.try_revoke() {
             if wait.until_here(&ports, |_| region.try_revoke()) == Waited::TimedOut {
-                log::warn!("a peer still uses the region after {timeout:?}; close it again later");
+                tagwire::raw::warn!(
+                    "a peer still uses the region after {timeout:?}; close it again later"
+                );
                 return Err(Errno(FI_EBUSY));
             }
         }
@@ -59,8 +62,8 @@ impl Control for Region {
         }
         let counter = other.expect::<Counter>()?;
         only(flags, FI_REMOTE_WRITE)?;
-        if let Some(region) = this.exposed.as_ref().filter(|_| flags != 0) {
-            region.bind(counter.counts_for_domain());
+        if flags != 0 {
+            this.exposed.bind(counter.counts_for_domain());
             *lock(&this.counter) = Some(counter.share());
         }
         Ok(())
@@ -106,15 +109,19 @@ impl Request {
             ),
             false => (self.key, RegionOptions::default()),
         };
-        let options = options.key(key).rights(rights);
-        let expose = || lent::register(&domain.regions, segments, &options);
+        let (options, segments) = match (domain.lasting_regions, options.key(key).rights(rights)) {
+            (true, options) => (options.lasting(), segments),
+            (false, options) if rights.is_empty() => (options, &[][..]),
+            (false, options) => (options, segments),
+        };
+        let options = (!rights.is_empty()).then_some(&options);
         out.give(Region {
             head: FidMr {
                 fid: fid::<Region>(self.context),
                 mem_desc: 0,
                 key,
             },
-            exposed: (!rights.is_empty()).then(expose).transpose()?,
+            exposed: lent::register(&domain.regions, segments, options)?,
             counter: Mutex::default(),
             domain: domain.share(),
         })
@@ -175,8 +182,10 @@ extern "C" fn regattr(
 ) -> c_int {
     status(|| {
         let attr = required(attr)?;
-        if domain.api() >= version(1, 5) && attr.auth_key_size != 0 {
-            return Err(refuse!(FI_ENOSYS, "regions take no authorization key"));
+        if domain.api() >= version(1, 5) {
+            domain
+                .choices
+                .check_key(attr.auth_key, attr.auth_key_size)?;
         }
         let request = Request {
             access: attr.access,

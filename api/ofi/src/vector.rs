@@ -74,7 +74,11 @@ impl Vector {
                     fid: fid::<Self>(context),
                     ops: &CALLS,
                 },
-                table: try_arc(AddressTable::new(entries, attr.rx_ctx_bits as u32))?,
+                table: try_arc(AddressTable::new(
+                    entries,
+                    attr.rx_ctx_bits as u32,
+                    domain.choices.clone(),
+                ))?,
                 ports: PortSet::default(),
                 changing: Mutex::default(),
                 _map: map,

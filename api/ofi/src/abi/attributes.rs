@@ -61,7 +61,7 @@ structures! {
         tx_ctx_cnt: usize,
         rx_ctx_cnt: usize,
         auth_key_size: usize,
-        auth_key: *mut u8,
+        auth_key: Buffer,
     }
 
     DomainAttr <= fi_domain_attr {
@@ -87,7 +87,7 @@ structures! {
         mr_iov_limit: usize,
         caps: u64,
         mode: u64,
-        auth_key: *mut u8,
+        auth_key: Buffer,
         auth_key_size: usize,
         max_err_data: usize,
         mr_cnt: usize,
@@ -119,7 +119,7 @@ structures! {
         requested_key: u64,
         context: Context,
         auth_key_size: usize,
-        auth_key: *mut u8,
+        auth_key: Buffer,
     }
 
     CqAttr <= fi_cq_attr {

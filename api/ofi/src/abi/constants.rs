@@ -123,6 +123,7 @@ constants! {
         FI_AV_TABLE = 2,
         FI_MR_BASIC = 1,
         FI_MR_SCALABLE = 2,
+        FI_MR_ALLOCATED = 1 << 5,
         FI_PROGRESS_AUTO = 1,
         FI_PROGRESS_MANUAL = 2,
         FI_THREAD_SAFE = 1,

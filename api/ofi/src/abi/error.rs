@@ -51,7 +51,7 @@ impl From<Error> for Errno {
     #[cold]
     fn from(error: Error) -> Self {
         if error.kind() != ErrorKind::Busy {
-            log::warn!("{error}");
+            tagwire::raw::warn!("{error}");
         }
         error.kind().into()
     }

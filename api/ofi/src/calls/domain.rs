@@ -14,12 +14,12 @@ use crate::completion::poll::PollSet;
 use crate::completion::queue::CompletionQueue;
 use crate::deferred::CounterUpdates;
 use crate::domain::{Domain, Fabric};
-use crate::info::limits::NAME;
+use crate::info::limits::{NAME, ORDERS_AFTER_SENDS};
 use crate::name::Format;
 use crate::object::{Control, fid};
 use crate::port::set::PortSet;
 use crate::region;
-use crate::settings;
+use crate::settings::{self, Choices, authorization_key};
 use crate::transfer::atomic;
 use crate::vector::Vector;
 
@@ -66,8 +66,15 @@ pub extern "C" fn open(
     status(|| {
         let info = required(info)?;
         let attr = required(info.domain_attr.get())?;
-        if attr.name.c_str().is_some_and(|name| name != NAME) {
-            return Err(refuse!(FI_EINVAL, "the only domain is {NAME:?}"));
+        let card = attr.name.get().filter(|_| attr.name.c_str() != Some(NAME));
+        let of_endpoints = |ep: &EpAttr| authorization_key(ep.auth_key, ep.auth_key_size);
+        let key = match authorization_key(attr.auth_key, attr.auth_key_size)? {
+            None => info.ep_attr.get().map_or(Ok(None), of_endpoints)?,
+            key => key,
+        };
+        let mut choices = Choices::new(card.as_deref(), key)?;
+        if (info.tx_attr.get()).is_some_and(|tx| tx.msg_order & ORDERS_AFTER_SENDS != 0) {
+            choices.keep_accesses_behind_sends();
         }
         let automatic = [attr.data_progress, attr.control_progress].contains(&FI_PROGRESS_AUTO);
         let start = || {
@@ -81,11 +88,13 @@ pub extern "C" fn open(
                 ops: &CALLS,
                 mr: &region::CALLS,
             },
+            choices,
             format: Format::from_code(info.addr_format)?,
             progress: automatic.then(start).transpose()?,
             ports: PortSet::default(),
             regions: tagwire::Domain::new()?,
             basic_regions: attr.mr_mode == FI_MR_BASIC,
+            lasting_regions: attr.mr_mode & (FI_MR_BASIC | FI_MR_ALLOCATED) != 0,
             counter_updates: try_arc(CounterUpdates::default())?,
             deferred_transfers: Mutex::default(),
             fabric: fabric.share(),

@@ -2,8 +2,8 @@
 
 use crate::abi::*;
 use crate::domain::Domain;
-use crate::endpoint::bind;
 use crate::endpoint::state::{Attributes, Endpoint, RECEIVE, Setup, TRANSMIT};
+use crate::endpoint::{bind, checkpoint};
 use crate::info::limits::{CAPS, CONTEXTS};
 use crate::locks::lock;
 use crate::object::{Control, fid};
@@ -32,7 +32,7 @@ impl Control for Endpoint {
                     .set(0, lock(&this.setup).attributes.flags[direction]);
                 Ok(())
             }
-            _ => Err(Errno(FI_ENOSYS)),
+            _ => checkpoint::control(&this, command, argument),
         }
     }
 }
@@ -104,6 +104,9 @@ pub extern "C" fn open<const CLASS: usize>(
         if ![FI_EP_UNSPEC, FI_EP_RDM].contains(&attr.r#type) {
             return Err(refuse!(FI_EINVAL, "the only type of endpoint is FI_EP_RDM"));
         }
+        domain
+            .choices
+            .check_key(attr.auth_key, attr.auth_key_size)?;
         let mut setup = Setup::new(attributes_in(info)?);
         if CLASS == FI_CLASS_SEP {
             setup.contexts = [attr.tx_ctx_cnt, attr.rx_ctx_cnt].map(|count| count.max(1));

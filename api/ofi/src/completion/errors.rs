@@ -103,7 +103,7 @@ pub extern "C" fn strerror<T>(
         FI_EADDRNOTAVAIL => c"the source is not in the address vector",
         _ => detail
             .c_str()
-            .unwrap_or(c"the operation failed; FI_LOG_LEVEL=warn says why"),
+            .unwrap_or(c"the operation failed; a line on stderr says why"),
     };
     into.store_text(room, text.to_str().unwrap_or_default());
     text.as_ptr().cast()

@@ -1,10 +1,11 @@
 //! The opening and closing of a port.
 
-use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
+use tagwire::Address;
 use tagwire::names::{Publication, Server};
+use tagwire::raw::address::Secret;
 use tagwire::raw::memory::try_arc;
 
 use crate::abi::*;
@@ -12,7 +13,6 @@ use crate::domain::Domain;
 use crate::locks::lock;
 use crate::name::{Format, Name};
 use crate::port::state::SharedPort;
-use crate::settings;
 use crate::vector::Vector;
 
 /// Keeps a port open for as long as any endpoint uses it.
@@ -37,7 +37,7 @@ impl PortOwner {
 
     /// Makes the port answer to a further source address, and returns the name that this gives.
     pub fn publish(&self, source: Option<Name>) -> Result<Name> {
-        let address = *self.port.lock().engine.address();
+        let address = self.address();
         let service = server(&self.domain, source)?
             .publish(&address)
             .map_err(complain)?;
@@ -48,8 +48,20 @@ impl PortOwner {
     pub fn newest_name(&self) -> Name {
         match lock(&self.services).last() {
             Some((service, _)) if self.domain.format.is_socket() => Name::Service(*service),
-            _ => Name::Endpoint(*self.port.lock().engine.address()),
+            // Without its secret, a name lets in only those who have the key too.
+            _ if self.domain.choices.has_key() => {
+                Name::Endpoint(self.address().with_secret(Secret::NONE))
+            }
+            _ => Name::Endpoint(self.address()),
         }
+    }
+
+    fn address(&self) -> Address {
+        *self.port.lock().engine.address()
+    }
+
+    pub fn has_service(&self) -> bool {
+        !lock(&self.services).is_empty()
     }
 
     pub fn use_vector(&self, vector: &Arc<Vector>) -> Result {
@@ -90,14 +102,13 @@ fn server(domain: &Domain, source: Option<Name>) -> Result<Server> {
         (_, Format::Ipv6) => (Ipv6Addr::UNSPECIFIED, 0).into(),
         _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
     };
-    let options = settings::options().domain(domain.regions.clone());
+    let options = domain.choices.options().domain(domain.regions.clone());
     // A socket address can name only a service, so in those formats every endpoint has one.
     Server::new(options, source, domain.format.is_socket()).map_err(complain)
 }
 
-/// The user can usually mend this, but the log is off by default and MPI shows only a number.
+/// The user can usually mend this, so it is printed even if the log is off.
 fn complain(error: tagwire::Error) -> Errno {
-    let line = format!("tagwire: cannot open an endpoint: {error}\n");
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    tagwire::diagnosis::print_folded(format_args!("cannot open an endpoint: {error}"));
     error.kind().into()
 }

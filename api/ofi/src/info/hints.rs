@@ -2,6 +2,7 @@
 
 use super::limits::*;
 use crate::abi::*;
+use crate::settings::{Choices, authorization_key};
 
 /// Refuses hints in which any of these fields is above our offer.
 macro_rules! at_most {
@@ -48,7 +49,7 @@ pub fn fit(info: &mut Info, hints: &Info) -> Result {
         tx.msg_order |= among(
             "tx_attr->msg_order",
             asked.msg_order,
-            ORDERS | COSTLY_ORDERS,
+            ORDERS | COSTLY_ORDERS | ORDERS_AFTER_SENDS,
         )?;
         among("tx_attr->comp_order", asked.comp_order, 0)?;
         at_most!(asked, tx: inject_size, iov_limit, rma_iov_limit);
@@ -59,7 +60,7 @@ pub fn fit(info: &mut Info, hints: &Info) -> Result {
         rx.msg_order |= among(
             "rx_attr->msg_order",
             asked.msg_order,
-            ORDERS | COSTLY_ORDERS,
+            ORDERS | COSTLY_ORDERS | ORDERS_AFTER_SENDS,
         )?;
         among("rx_attr->comp_order", asked.comp_order, 0)?;
         at_most!(asked, rx: iov_limit);
@@ -96,6 +97,13 @@ fn granted(asked: u64) -> u64 {
     caps
 }
 
+fn copy_key(bytes: Buffer, len: usize) -> Result<(Buffer, usize)> {
+    match authorization_key(bytes, len)? {
+        Some(key) => Ok((Buffer::copy_of(&key.0)?, len)),
+        None => Ok((Buffer::NULL, 0)),
+    }
+}
+
 fn fit_endpoint(ep: &mut EpAttr, asked: &EpAttr) -> Result {
     if ![FI_EP_UNSPEC, FI_EP_RDM].contains(&asked.r#type) {
         return Err(refuse!(
@@ -110,7 +118,8 @@ fn fit_endpoint(ep: &mut EpAttr, asked: &EpAttr) -> Result {
             "hints refused: protocol {protocol:#x} is not ours"
         ));
     }
-    at_most!(asked, ep: protocol_version, max_msg_size, auth_key_size);
+    at_most!(asked, ep: protocol_version, max_msg_size);
+    (ep.auth_key, ep.auth_key_size) = copy_key(asked.auth_key, asked.auth_key_size)?;
     for (count, asked) in [
         (&mut ep.tx_ctx_cnt, asked.tx_ctx_cnt),
         (&mut ep.rx_ctx_cnt, asked.rx_ctx_cnt),
@@ -130,9 +139,14 @@ fn fit_endpoint(ep: &mut EpAttr, asked: &EpAttr) -> Result {
 }
 
 fn fit_domain(domain: &mut DomainAttr, asked: &DomainAttr) -> Result {
-    named_as_ours("the domain's name", asked.name)?;
+    let card = asked.name.c_str().filter(|name| *name != NAME);
+    let choices = Choices::new(card.map(|it| it.to_string_lossy()).as_deref(), None)?;
+    if let Some(card) = card {
+        domain.name = Text::copy_of(card)?;
+    }
+    (domain.auth_key, domain.auth_key_size) = copy_key(asked.auth_key, asked.auth_key_size)?;
     among("domain_attr->caps", asked.caps, DOMAIN_CAPS)?;
-    at_most!(asked, domain: mr_key_size, cq_data_size, mr_iov_limit, mr_cnt, auth_key_size);
+    at_most!(asked, domain: mr_key_size, cq_data_size, mr_iov_limit, mr_cnt);
     at_most!(asked, domain: cq_cnt, cntr_cnt, ep_cnt, tx_ctx_cnt, rx_ctx_cnt);
     at_most!(asked, domain: max_ep_tx_ctx, max_ep_rx_ctx, max_ep_stx_ctx, max_ep_srx_ctx);
     // Each of these is 0 where the application leaves the choice to us.
@@ -151,9 +165,12 @@ fn fit_domain(domain: &mut DomainAttr, asked: &DomainAttr) -> Result {
     if asked.control_progress == 0 {
         domain.control_progress = domain.data_progress;
     }
-    // The two old modes are demands. The newer bits are concessions, of which we need none.
+    // The two old modes are demands. The newer bits are concessions, of which we need none. One
+    // lets a card keep regions registered.
     if [FI_MR_BASIC, FI_MR_SCALABLE].contains(&asked.mr_mode) {
         domain.mr_mode = asked.mr_mode;
+    } else if asked.mr_mode & FI_MR_ALLOCATED != 0 && choices.options().has_rdma_port() {
+        domain.mr_mode = FI_MR_ALLOCATED;
     }
     Ok(())
 }

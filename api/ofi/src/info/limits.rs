@@ -30,7 +30,9 @@ pub const RECEIVE_FLAGS: u64 = COMMON_FLAGS | FI_MULTI_RECV;
 
 /// These make a send wait for earlier reads and writes, so they hold only where asked for.
 pub const COSTLY_ORDERS: u64 = FI_ORDER_SAR | FI_ORDER_SAW;
-pub const ORDERS: u64 = (FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS)
+/// These keep reads and writes from an RDMA card, which would pass a send. Likewise.
+pub const ORDERS_AFTER_SENDS: u64 = FI_ORDER_RAS | FI_ORDER_WAS;
+pub const ORDERS: u64 = FI_ORDER_SAS
     | (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
     | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
     | (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);

@@ -28,6 +28,10 @@ pub extern "C" fn getinfo(
             if let Some(hints) = hints {
                 hints::fit(info, hints)?;
             }
+            let domain = info.domain_attr.get_mut()?;
+            if domain.name.c_str().is_none() {
+                domain.name = Text::copy_of(NAME)?;
+            }
             locate(info, node.as_deref(), service.as_deref(), flags, hints)
         });
         *out = offer.map_err(|errno| match errno {
@@ -78,7 +82,6 @@ fn describe(info: &mut Info, api: u32) -> Result {
     };
     let domain = info.domain_attr.get_mut()?;
     *domain = DomainAttr {
-        name: Text::copy_of(NAME)?,
         threading: FI_THREAD_SAFE,
         control_progress: FI_PROGRESS_MANUAL,
         data_progress: FI_PROGRESS_MANUAL,

@@ -70,6 +70,7 @@ impl PeerCache {
             Name::Service(service) => service,
             Name::Endpoint(address) => {
                 let peer = engine.add_peer(&address)?;
+                engine.number_peer(peer, index as u32);
                 if !table.is_shared {
                     *grow(&mut self.peers, index, None)? = Some(peer);
                 }
@@ -88,6 +89,7 @@ impl PeerCache {
         }
         let address = table.resolver().get(service)?;
         let peer = engine.add_peer(&address.ok_or(Errno(FI_EAGAIN))?)?;
+        engine.number_peer(peer, index as u32);
         self.services.try_reserve(1)?;
         self.services
             .insert(index, (service, engine.peer_address(peer)?.id()));
@@ -117,6 +119,7 @@ impl PeerCache {
             && let Ok(place) = grow(&mut self.sources, peer.index() as usize, FI_ADDR_NOTAVAIL)
         {
             *place = index as FiAddr;
+            engine.number_peer(peer, index as u32);
         }
         Some(index as FiAddr)
     }

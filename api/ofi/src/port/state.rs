@@ -151,7 +151,7 @@ impl Port {
             match error.kind() {
                 ErrorKind::Truncated => overflow = entry.fields.len - completion.stored,
                 ErrorKind::Cancelled => {}
-                _ => log::warn!("{error}"),
+                _ => tagwire::raw::warn!("{error}"),
             }
             if entry.fields.flags & FI_RECV != 0 {
                 entry.fields.len = completion.stored;
