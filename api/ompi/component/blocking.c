@@ -94,7 +94,7 @@ GENERAL_CASE int send_and_wait(const void *buffer, size_t count, ompi_datatype_t
 int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
              send_mode_t mode, ompi_communicator_t *comm)
 {
-    int outcome = send_short(buffer, count, type, rank, tag, mode, comm);
+    int outcome = send_short(buffer, count, type, rank, tag, mode, comm, true);
     if (OPAL_LIKELY(outcome != TAGWIRE_NOT_YET)) return outcome;
     return send_and_wait(buffer, count, type, rank, tag, mode, comm);
 }
@@ -115,8 +115,9 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
              ompi_communicator_t *comm, ompi_status_public_t *status)
 {
     struct status found;
-    if (rank == MPI_ANY_SOURCE || !has_route(comm, rank) || !has_no_gaps(type) ||
-        !tagwire_pml_receive_ahead(known_route(comm, rank)->route, tag,
+    struct route from;
+    if (rank == MPI_ANY_SOURCE || !find_route(comm, rank, &from) || !has_no_gaps(type) ||
+        !tagwire_pml_receive_ahead(from, tag,
                                    (char *) buffer + type->super.true_lb, count * type->super.size, &found))
         return receive_and_wait(buffer, count, type, rank, tag, comm, status);
     if (status != MPI_STATUS_IGNORE) fill_status(status, found, TAGWIRE_DONE);

@@ -83,6 +83,8 @@ static mca_pml_base_module_t module = {
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads)
 {
+    opal_process_name_t own = ompi_proc_local()->super.proc_name;
+    tagwire_pml_introduce(own.jobid, own.vpid);
 #if OPAL_ENABLE_FT_MPI
     /* It would read our requests as if they were those of Open MPI's own PMLs. */
     if (ompi_ftmpi_enabled) {

@@ -29,25 +29,21 @@ int fetch_address(ompi_proc_t *, uint8_t **address, size_t *len);
 
 /* routes.c */
 
-/* A communicator has a table of these, one for each rank, filled in on first use. */
-struct known_route {
-    struct route route;
-    atomic_bool is_known;
-};
-
 int add_comm(ompi_communicator_t *);
 int del_comm(ompi_communicator_t *);
 int meet_other_jobs(ompi_proc_t **, size_t count);
 int learn_route(ompi_communicator_t *, int rank);
 
-static inline struct known_route *known_route(ompi_communicator_t *comm, int rank)
+/* A communicator has a route for each rank, which names no peer until its first use. */
+static inline _Atomic struct route *routes_of(ompi_communicator_t *comm)
 {
-    return (struct known_route *) comm->c_pml_comm + rank;
+    return (_Atomic struct route *) comm->c_pml_comm;
 }
 
-static inline bool has_route(ompi_communicator_t *comm, int rank)
+static inline bool find_route(ompi_communicator_t *comm, int rank, struct route *route)
 {
-    return atomic_load_explicit(&known_route(comm, rank)->is_known, memory_order_acquire);
+    *route = atomic_load_explicit(&routes_of(comm)[rank], memory_order_acquire);
+    return route->peer != TAGWIRE_ANY_PEER;
 }
 
 /* The number that all its ranks know a communicator by. */
@@ -68,8 +64,9 @@ static inline uint32_t number_of(const ompi_communicator_t *comm)
 
 static inline int route_to(ompi_communicator_t *comm, int rank, struct route *route)
 {
-    int error = OPAL_LIKELY(has_route(comm, rank)) ? MPI_SUCCESS : learn_route(comm, rank);
-    *route = known_route(comm, rank)->route;
+    if (OPAL_LIKELY(find_route(comm, rank, route))) return MPI_SUCCESS;
+    int error = learn_route(comm, rank);
+    find_route(comm, rank, route);
     return error;
 }
 
@@ -116,14 +113,15 @@ static inline void forget_bytes(struct transfer *transfer)
 
 /* Sends a short message within the call if it can, and else gives TAGWIRE_NOT_YET. */
 static inline int send_short(const void *buffer, size_t count, ompi_datatype_t *type, int rank,
-                             int tag, send_mode_t mode, ompi_communicator_t *comm)
+                             int tag, send_mode_t mode, ompi_communicator_t *comm, bool is_blocking)
 {
+    struct route to;
     size_t len = count * type->super.size;
     if (OPAL_UNLIKELY(len > TAGWIRE_SHORT_LEN || mode == MCA_PML_BASE_SEND_SYNCHRONOUS ||
-                      !has_no_gaps(type) || !has_route(comm, rank)))
+                      !has_no_gaps(type) || !find_route(comm, rank, &to)))
         return TAGWIRE_NOT_YET;
-    return tagwire_pml_send_short(known_route(comm, rank)->route, tag, comm->c_my_rank,
-                                  (const char *) buffer + type->super.true_lb, len);
+    return (is_blocking ? tagwire_pml_send_short : tagwire_pml_start_short)(
+        to, tag, comm->c_my_rank, (const char *) buffer + type->super.true_lb, len);
 }
 
 /* Fills in all but the error, which MPI sets only in calls on several requests. */

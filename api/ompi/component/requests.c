@@ -5,7 +5,8 @@ struct request {
     ompi_request_t super;
     /* The program's handle and a transfer under way each count as one. The last recycles it. */
     int32_t holders;
-    bool is_send;
+    /* As wide as its neighbour, so that one store sets both. */
+    int32_t is_send;
     struct transfer transfer;
     struct request *next_free;
 
@@ -90,6 +91,8 @@ static int cancel_request(ompi_request_t *handle, int unused)
 /* A callback of Open MPI's, or another thread, may free the request or start it again meanwhile. */
 GENERAL_CASE void complete_and_let_go(struct request *request, struct status status, int outcome)
 {
+    /* The callbacks of osc/pt2pt tell from a send's tag which kind of epoch it belongs to. */
+    if (request->is_send) status.tag = request->tag;
     fill_status(&request->super.req_status, status, outcome);
     request->super.req_status.MPI_ERROR = error_of(outcome);
     ompi_request_complete(&request->super, true);
@@ -215,7 +218,7 @@ GENERAL_CASE int send_by_request(const void *buffer, size_t count, ompi_datatype
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
               send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle)
 {
-    int outcome = send_short(buffer, count, type, rank, tag, mode, comm);
+    int outcome = send_short(buffer, count, type, rank, tag, mode, comm, false);
     if (OPAL_UNLIKELY(outcome == TAGWIRE_NOT_YET))
         return send_by_request(buffer, count, type, rank, tag, mode, comm, handle);
     /* Sends that have ended share Open MPI's request that is always complete. */
@@ -249,10 +252,11 @@ GENERAL_CASE int receive_anyhow(void *buffer, size_t count, ompi_datatype_t *typ
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
               ompi_communicator_t *comm, ompi_request_t **handle)
 {
-    if (OPAL_UNLIKELY(rank == MPI_ANY_SOURCE || !has_route(comm, rank) || !has_no_gaps(type) ||
-                      opal_using_threads() || !free_requests))
+    struct route from;
+    if (OPAL_UNLIKELY(rank == MPI_ANY_SOURCE || !find_route(comm, rank, &from) ||
+                      !has_no_gaps(type) || opal_using_threads() || !free_requests))
         return receive_anyhow(buffer, count, type, rank, tag, comm, handle);
-    return start_receive(buffer, count, type, known_route(comm, rank)->route, tag, comm, handle);
+    return start_receive(buffer, count, type, from, tag, comm, handle);
 }
 
 int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

@@ -6,8 +6,12 @@
 int add_comm(ompi_communicator_t *comm)
 {
     /* The remote group of an intracommunicator is its own. */
-    comm->c_pml_comm = calloc(ompi_group_size(comm->c_remote_group), sizeof(struct known_route));
-    return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+    size_t count = ompi_group_size(comm->c_remote_group);
+    comm->c_pml_comm = calloc(count, sizeof *routes_of(comm));
+    if (!comm->c_pml_comm) return OMPI_ERR_OUT_OF_RESOURCE;
+    for (size_t rank = 0; rank < count; rank++)
+        atomic_init(&routes_of(comm)[rank], (struct route) {.peer = TAGWIRE_ANY_PEER});
+    return OMPI_SUCCESS;
 }
 
 int del_comm(ompi_communicator_t *comm)
@@ -61,7 +65,6 @@ int learn_route(ompi_communicator_t *comm, int rank)
     struct route route = {.communicator = number_of(comm)};
     int error = peer_of(ompi_comm_peer_lookup(comm, rank), &route.peer);
     if (error) return error;
-    known_route(comm, rank)->route = route;
-    atomic_store_explicit(&known_route(comm, rank)->is_known, true, memory_order_release);
+    atomic_store_explicit(&routes_of(comm)[rank], route, memory_order_release);
     return MPI_SUCCESS;
 }

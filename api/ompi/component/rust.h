@@ -34,6 +34,7 @@ struct transfer {
     uint64_t operation;
 };
 
+void tagwire_pml_introduce(uint32_t job, uint32_t rank);
 bool tagwire_pml_open(uint8_t address[TAGWIRE_ADDRESS_LEN]);
 void tagwire_pml_close(void);
 bool tagwire_pml_find_peer(uint64_t process, uint32_t *peer);
@@ -41,6 +42,7 @@ int tagwire_pml_add_peer(uint64_t process, const uint8_t *address, size_t len, u
 int tagwire_pml_fail(const char *cause);
 
 int tagwire_pml_send_short(struct route to, int tag, int rank, const void *start, size_t len);
+int tagwire_pml_start_short(struct route to, int tag, int rank, const void *start, size_t len);
 void tagwire_pml_send(struct route to, int tag, int rank, struct transfer *, bool synchronous);
 int tagwire_pml_receive(struct route from, int tag, struct transfer *);
 bool tagwire_pml_receive_ahead(struct route from, int tag, void *start, size_t len, struct status *);

@@ -4,7 +4,8 @@
 //! as Open MPI itself does when it connects two jobs. The thread runs the engine only until the
 //! queue is empty. At other times it takes no CPU from the program, and no peer has to wake it.
 //!
-//! Buffered sends need it likewise. With a device that sends lost packets again, so does any send.
+//! Buffered sends need it likewise, and those that wait for a batch. With a device that sends lost
+//! packets again, so does any send.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -50,7 +51,10 @@ pub fn review() {
     };
     let is_needed = {
         let mut pml = host().lock();
-        let is_needed = pml.is_lossy || pml.buffered > 0 || !pml.engine.has_delivered();
+        let is_needed = pml.is_lossy
+            || pml.buffered > 0
+            || pml.burst.needs_courier()
+            || !pml.engine.has_delivered();
         // Under the engine's lock, so a thread that queues a copy after this sees the change.
         if ON_DUTY.swap(is_needed, Relaxed) == is_needed {
             return;
@@ -58,7 +62,7 @@ pub fn review() {
         is_needed
     };
     if let Err(error) = courier.set_duty(is_needed) {
-        log::warn!("queued sends wait for the next MPI call: {error}");
+        tagwire::raw::warn!("queued sends wait for the next MPI call: {error}");
     }
 }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::fmt::Display;
-use std::io::{self, Write};
-use std::{process, ptr};
+use std::ptr;
 
 use parking_lot::Mutex;
 use tagwire::Result;
@@ -24,8 +23,7 @@ pub fn code(cause: &dyn Display) -> Outcome {
     let cause = cause.to_string();
     let known = CODES.lock().get(&cause).copied();
     known.unwrap_or_else(|| {
-        let line = format!("tagwire[{}]: {cause}\n", process::id());
-        let _ = io::stderr().write_all(line.as_bytes());
+        tagwire::diagnosis::print_folded(&cause);
         let has_room = CODES.lock().len() < MOST_CODES;
         let text = CString::new(cause.as_str()).ok().filter(|_| has_room);
         // SAFETY: it takes a C string or null.

@@ -8,9 +8,11 @@
 //! error code is made, only after the engine's lock has been released.
 
 mod abi;
+mod burst;
 mod courier;
 mod envelope;
 mod failure;
+mod identity;
 mod pml;
 mod progress;
 mod receive;

@@ -11,8 +11,9 @@ use tagwire::raw::{Engine, OpId, Policy, Post, Queue};
 use tagwire::{Address, Options, Peer, Result};
 
 use crate::abi::{ADDRESS_LEN, Outcome};
+use crate::burst::Burst;
 use crate::transfer::{Staged, Staging, Transfer};
-use crate::{courier, failure};
+use crate::{courier, failure, identity};
 
 /// Where all completions go.
 pub const QUEUE: Queue = Queue::FIRST;
@@ -26,6 +27,7 @@ pub struct Pml {
     pub buffered: isize,
     /// Some device may need our progress for a send that has completed.
     pub is_lossy: bool,
+    pub burst: Burst,
 }
 
 /// What the context of a completion points to, kept in its label.
@@ -43,6 +45,16 @@ pub mod label {
 }
 
 impl Pml {
+    #[inline]
+    pub fn end_batch(&mut self) {
+        self.burst.flush(&mut self.engine);
+    }
+
+    #[inline]
+    pub fn count_send(&mut self, peer: Peer) {
+        self.burst.count(peer, &self.engine);
+    }
+
     #[inline(always)]
     pub fn post(&self, label: u16, context: u64) -> Post {
         Post {
@@ -121,6 +133,7 @@ fn open() -> Result<Address> {
     let pml = Pml {
         is_lossy: engine.has_lossy_device(),
         buffered: 0,
+        burst: Burst::default(),
         engine,
         peers: HashMap::new(),
         last_stream: 0,
@@ -173,6 +186,9 @@ unsafe extern "C" fn tagwire_pml_add_peer(
         let mut pml = host().lock();
         let peer = pml.engine.add_peer(&address)?;
         pml.peers.insert(process, peer);
+        if let Some(rank) = identity::rank_of(process) {
+            pml.engine.number_peer(peer, rank);
+        }
         *index = peer.index();
         Ok(())
     }))

@@ -48,6 +48,7 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
     let fresh = &[const { Cell::new(MaybeUninit::uninit()) }; MOST_FRESH];
     let mut pml = host.lock();
     host.note_polled();
+    pml.burst.end();
     let (count, mut worked) = pml.engine.progress_into(
         QUEUE,
         MOST_FRESH,
@@ -59,7 +60,7 @@ pub extern "C" fn tagwire_pml_progress() -> c_int {
     );
     let has_entries = pml.engine.peek(QUEUE).is_some();
     drop(pml);
-    for end in fresh.iter().take(count) {
+    for end in &fresh[..count.min(MOST_FRESH)] {
         // SAFETY: each one that was taken was written.
         let (transfer, status) = unsafe { end.get().assume_init() };
         transfer.end(status, DONE);

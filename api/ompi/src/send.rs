@@ -2,12 +2,13 @@
 
 use std::ffi::c_int;
 
+use tagwire::raw::host::Guard;
 use tagwire::raw::{Flags, Inject, Post, Span};
 use tagwire::{ErrorKind, Result};
 
 use crate::abi::{DONE, NOT_YET, Outcome, Route, SHORT_LEN, Status};
 use crate::envelope::{Heading, LONGEST_STREAM};
-use crate::pml::{host, label, quickly};
+use crate::pml::{Pml, host, label, quickly};
 use crate::stream::{self, Stream};
 use crate::transfer::{Staging, Transfer};
 use crate::{courier, failure};
@@ -15,6 +16,31 @@ use crate::{courier, failure};
 /// Sends up to [`SHORT_LEN`] bytes, or a copy of them. [`NOT_YET`] leaves them to a transfer.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_pml_send_short(
+    to: Route,
+    tag: c_int,
+    rank: c_int,
+    start: *mut u8,
+    len: usize,
+) -> Outcome {
+    // SAFETY: the program's buffer.
+    unsafe { send_short::<false>(to, tag, rank, start, len) }
+}
+
+/// The same for a nonblocking call, whose message may also be left to a batch.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_pml_start_short(
+    to: Route,
+    tag: c_int,
+    rank: c_int,
+    start: *mut u8,
+    len: usize,
+) -> Outcome {
+    // SAFETY: the program's buffer.
+    unsafe { send_short::<true>(to, tag, rank, start, len) }
+}
+
+#[inline(always)]
+unsafe fn send_short<const MAY_WAIT: bool>(
     to: Route,
     tag: c_int,
     rank: c_int,
@@ -33,21 +59,25 @@ unsafe extern "C" fn tagwire_pml_send_short(
     match sent {
         Some(()) => DONE,
         // SAFETY: as above.
-        None => unsafe { send_short_anyhow(to, tag, rank, start, len) },
+        None => unsafe { send_short_anyhow::<MAY_WAIT>(to, tag, rank, start, len) },
     }
 }
 
 /// It takes the same registers as its caller, which so has none to save.
 #[inline(never)]
-unsafe extern "C" fn send_short_anyhow(
+unsafe extern "C" fn send_short_anyhow<const MAY_WAIT: bool>(
     to: Route,
     tag: c_int,
     rank: c_int,
     start: *mut u8,
     len: usize,
 ) -> Outcome {
+    let pml = host().lock();
+    if MAY_WAIT && pml.burst.takes(to.destination(), len, &pml.engine) {
+        return NOT_YET;
+    }
     // SAFETY: the program's buffer.
-    match send_or_copy(Heading { to, tag, rank }, unsafe {
+    match send_or_copy(pml, Heading { to, tag, rank }, unsafe {
         Span { start, len }.bytes()
     }) {
         Ok(true) => DONE,
@@ -83,29 +113,40 @@ fn send(heading: Heading, transfer: Transfer, synchronous: bool) -> Result<()> {
             (bytes, Some(staging))
         }
     };
-    // SAFETY: the program's buffer, or the staging.
-    if len <= SHORT_LEN && !synchronous && send_or_copy(heading, unsafe { bytes.bytes() })? {
-        transfer.end(Status::EMPTY, DONE);
-        return Ok(());
-    }
-    let flags = if synchronous {
-        Flags::SYNC
+    let (peer, mut pml) = (heading.to.destination(), host().lock());
+    let mut flags = Flags::empty();
+    if pml.burst.takes(peer, len, &pml.engine) {
+        flags = pml.burst.hold(len);
+    } else if len > SHORT_LEN || synchronous {
+        pml.end_batch();
     } else {
-        Flags::empty()
-    };
-    host().lock().start(transfer, staging, |engine, post| {
-        let (peer, post) = (heading.to.destination(), Post { flags, ..post });
+        // SAFETY: the program's buffer, or the staging.
+        if send_or_copy(pml, heading, unsafe { bytes.bytes() })? {
+            transfer.end(Status::EMPTY, DONE);
+            return Ok(());
+        }
+        pml = host().lock();
+    }
+    flags.set(Flags::SYNC, synchronous);
+    pml.start(transfer, staging, |engine, post| {
         // SAFETY: the transfer and its staging stay until the completion is read.
-        unsafe { engine.send(peer, heading.plain(), bytes.into(), post) }
-    })
+        unsafe { engine.send(peer, heading.plain(), bytes.into(), Post { flags, ..post }) }
+    })?;
+    pml.count_send(peer);
+    drop(pml);
+    if flags.contains(Flags::MORE) && !courier::is_on_duty() {
+        courier::review();
+    }
+    Ok(())
 }
 
 /// Sends a short message, or queues a copy. False means that copies have filled their budget, so
 /// the message must wait in the program's buffer.
-fn send_or_copy(heading: Heading, bytes: &[u8]) -> Result<bool> {
+fn send_or_copy(mut pml: Guard<'_, Pml>, heading: Heading, bytes: &[u8]) -> Result<bool> {
     let (peer, envelope) = (heading.to.destination(), heading.plain());
-    let mut pml = host().lock();
+    pml.end_batch();
     if pml.engine.inject(peer, envelope, bytes)? == Inject::Sent {
+        pml.count_send(peer);
         return Ok(true);
     }
     // The link may only need a look to learn that it has room again.

@@ -5,11 +5,13 @@
 //! |---|---|---|---|---|
 //! | A port | the route's kind | IPv4 address | port | random |
 //! | hfi1 | the route's kind | subnet, LID | random (8), context (8) | random |
+//! | hfi1, from subcontext 1 | 14 | subnet, LID | random (5), subcontext (3), context (8) | random |
 //! | No route | 15 | random | random | random |
 
 use tagwire::Address;
 use tagwire::raw::address::{RouteKind, Routes, Secret};
 
+const SUBCONTEXT: RouteKind = RouteKind(14);
 const NO_ROUTE: RouteKind = RouteKind(15);
 
 fn pack(kind: RouteKind, network: u32, port: u16, random: u64) -> u64 {
@@ -29,10 +31,28 @@ pub(crate) fn choose(routes: &Routes, random: u64) -> u64 {
     let mut addresses = routes.of(RouteKind::IP);
     let ip = addresses.find_map(|bytes| bytes.try_into().ok().map(u32::from_be_bytes));
     let fitting = routes.iter().find_map(|(kind, bytes)| match (kind, bytes) {
-        (RouteKind::HFI1, &[lid_high, lid_low, context, subnet_high, subnet_low]) => {
+        (
+            RouteKind::HFI1,
+            &[
+                lid_high,
+                lid_low,
+                context,
+                subnet_high,
+                subnet_low,
+                ref rest @ ..,
+            ],
+        ) => {
             let network = u32::from_be_bytes([subnet_high, subnet_low, lid_high, lid_low]);
-            let port = u16::from_be_bytes([(random >> 12) as u8, context]);
-            Some(pack(kind, network, port, random))
+            let (kind, high) = match (rest, (random >> 12) as u8) {
+                ([subcontext], high) => (SUBCONTEXT, high << 3 | subcontext),
+                (_, high) => (kind, high),
+            };
+            Some(pack(
+                kind,
+                network,
+                u16::from_be_bytes([high, context]),
+                random,
+            ))
         }
         (_, &[high, low]) => Some(pack(kind, ip?, u16::from_be_bytes([high, low]), random)),
         _ => None,
@@ -47,7 +67,7 @@ pub(crate) fn has_route(id: u64) -> bool {
 /// The LID of an id that names an Omni-Path context.
 pub(crate) fn lid_of(id: u64) -> Option<u16> {
     let (kind, network, _) = unpack(id);
-    (kind == RouteKind::HFI1).then_some(network as u16)
+    matches!(kind, RouteKind::HFI1 | SUBCONTEXT).then_some(network as u16)
 }
 
 /// As much of an address as the id tells. The host stays unknown, so shared memory is tried.
@@ -57,10 +77,18 @@ pub(crate) fn address_of(id: u64) -> Address {
     let mut routes = Routes::default();
     match kind {
         NO_ROUTE => {}
-        RouteKind::HFI1 => {
+        RouteKind::HFI1 | SUBCONTEXT => {
+            let route = [
+                network[2],
+                network[3],
+                port[1],
+                network[0],
+                network[1],
+                port[0] & 7,
+            ];
             routes.push(
-                kind,
-                &[network[2], network[3], port[1], network[0], network[1]],
+                RouteKind::HFI1,
+                &route[..5 + usize::from(kind == SUBCONTEXT)],
             );
         }
         _ => {
@@ -86,6 +114,7 @@ pub extern "C" fn psm2_epid_context(id: u64) -> u64 {
     match unpack(id) {
         (NO_ROUTE, random, _) => random.into(),
         (RouteKind::HFI1, _, port) => (port & 0xff).into(),
+        (SUBCONTEXT, _, port) => (port & 0x7ff).into(),
         (.., port) => port.into(),
     }
 }
@@ -104,6 +133,7 @@ mod tests {
     const IPV4: (RouteKind, &[u8]) = (RouteKind::IP, &[10, 1, 2, 3]);
     const TCP: (RouteKind, &[u8]) = (RouteKind::TCP, &[0x12, 0x34]);
     const HFI1: (RouteKind, &[u8]) = (RouteKind::HFI1, &[1, 2, 3, 4, 5]);
+    const SHARED: (RouteKind, &[u8]) = (RouteKind::HFI1, &[1, 2, 3, 4, 5, 6]);
 
     fn routes(entries: &[(RouteKind, &[u8])]) -> Routes {
         let mut routes = Routes::default();
@@ -122,6 +152,7 @@ mod tests {
             ),
             (&[HFI1, TCP, IPV4], &[HFI1], 0x0102, 3),
             (&[TCP, IPV6, HFI1], &[HFI1], 0x0102, 3),
+            (&[SHARED], &[SHARED], 0x0102, 0x603),
             (&[TCP, IPV6], &[], 0, u32::MAX.into()),
         ] {
             let id = choose(&routes(all), u64::MAX);

@@ -2,12 +2,11 @@
 
 use std::any::Any;
 use std::ffi::{CString, c_char};
-use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{env, fmt, mem, process};
+use std::{env, fmt, mem};
 
-use tagwire::ErrorKind;
+use tagwire::{ErrorKind, diagnosis};
 
 use crate::abi::*;
 
@@ -150,13 +149,8 @@ fn report(ep: Ep, failure: Box<Failure>) -> Code {
 /// Prints a line on stderr, unless the user has asked for silence.
 pub(crate) fn tell(message: impl fmt::Display) {
     if env::var_os("PSM2_NO_VERBOSE_ERRORS").is_none_or(|value| value.is_empty()) {
-        print(message);
+        diagnosis::print_folded(message);
     }
-}
-
-fn print(message: impl fmt::Display) {
-    let line = format!("tagwire psm2[{}]: {message}\n", process::id());
-    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Sets the error handler of an endpoint, or the global one, which new endpoints inherit.
@@ -179,7 +173,7 @@ pub extern "C" fn psm2_error_defer(token: Option<&Failure>) -> Code {
     let Some(Failure { code, message, .. }) = token else {
         return PSM2_PARAM_ERR;
     };
-    print(format_args!("{message} (error {code})"));
+    diagnosis::print(format_args!("{message} (error {code})"));
     // SAFETY: no lock of ours is held, so exit handlers may call the library.
     unsafe { libc::exit(255) }
 }

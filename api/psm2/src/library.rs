@@ -103,6 +103,7 @@ pub(crate) fn unlist(endpoint: &'static Endpoint) -> Option<()> {
 #[unsafe(no_mangle)]
 pub extern "C" fn psm2_init(major: Option<&mut c_int>, minor: Option<&mut c_int>) -> Code {
     call(None, || {
+        tagwire::diagnosis::Dialect::Psm2.speak();
         let mut library = library();
         if library.finalized {
             return Ok(PSM2_IS_FINALIZED);

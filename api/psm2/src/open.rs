@@ -1,7 +1,9 @@
 //! Opening and listing endpoints.
 
-use std::env;
 use std::ffi::{c_char, c_int};
+use std::sync::Once;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use tagwire::raw::{Engine, affinity};
 use tagwire::{ErrorKind, JobKey, catalog};
@@ -13,6 +15,9 @@ use crate::error::{Failure, Outcome, call, code_of, given, invalid, tell};
 use crate::library::{enlist, initialized};
 use crate::settings::{self, Choices, DEFAULTS};
 use crate::{Endpoint, epid};
+
+/// How often to try for a card.
+const RETRY: Duration = Duration::from_millis(100);
 
 /// The options that choose nothing.
 #[unsafe(no_mangle)]
@@ -41,11 +46,17 @@ pub extern "C" fn psm2_ep_open(
         );
         let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into());
         let choices = settings::choose(options.unwrap_or(&DEFAULTS), &variable)?;
-        let engine = (choices.options.clone().job_key(JobKey(key)))
-            .choose_id(epid::choose)
-            .open_engine()
-            .map_err(cannot_open)?;
-        check_devices(&engine, &choices).map_err(cannot_open)?;
+        static WARNING: Once = Once::new();
+        if !choices.without_effect.is_empty() {
+            let names = choices.without_effect.join(", ");
+            WARNING.call_once(|| tell(format_args!("warning: no effect here: {names}")));
+        }
+        let options = (choices.options.clone().job_key(JobKey(key))).choose_id(epid::choose);
+        let open = || {
+            let engine = options.open_engine()?;
+            check_devices(&engine, &choices).map(|()| engine)
+        };
+        let engine = await_card(choices.open_timeout, open).map_err(cannot_open)?;
         let needs_route = |name: &&str| Way::of(name) == Way::Network && *name != "ivshmem";
         let network = engine.devices().find(needs_route);
         if let Some(device) = network.filter(|_| !epid::has_route(engine.address().id())) {
@@ -63,6 +74,24 @@ pub extern "C" fn psm2_ep_open(
         id.write(endpoint.id);
         Ok(PSM2_OK)
     })
+}
+
+/// Tries again, for so long, while the card is absent, down or out of contexts.
+fn await_card<T>(
+    timeout: Duration,
+    mut open: impl FnMut() -> tagwire::Result<T>,
+) -> tagwire::Result<T> {
+    use ErrorKind::{Exhausted, Unreachable, Unsupported};
+    let start = Instant::now();
+    loop {
+        let (opened, left) = (open(), timeout.saturating_sub(start.elapsed()));
+        match opened.as_ref().map_err(tagwire::Error::kind) {
+            Err(Unsupported | Unreachable | Exhausted) if !left.is_zero() => {
+                thread::sleep(left.min(RETRY))
+            }
+            _ => return opened,
+        }
+    }
 }
 
 /// The engine skips a device that it cannot open. Here that fails the call, as the endpoint would
@@ -142,4 +171,19 @@ pub unsafe extern "C" fn psm2_ep_query(
         }
         Ok(PSM2_OK)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_card_is_awaited_until_the_timeout_and_a_bad_setting_is_not() {
+        let outcome = |seconds, first: ErrorKind| {
+            let mut results = [Err(first.into()), Ok(())].into_iter();
+            await_card(Duration::from_secs(seconds), || results.next().unwrap()).is_ok()
+        };
+        assert!(outcome(600, ErrorKind::Exhausted));
+        assert!(!outcome(0, ErrorKind::Exhausted) && !outcome(600, ErrorKind::Invalid));
+    }
 }

@@ -1,5 +1,5 @@
 //! From the variables and options of PSM2 to our settings. A `TAGWIRE_` variable comes first, then
-//! `PSM2_`, then `PSM_`, then what the program passed.
+//! `PSM2_`, then `PSM_`, then what the program passed, then the site file.
 
 use std::fmt::Display;
 use std::sync::Once;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tagwire::raw::MAX_INJECT;
 use tagwire::settings::{Kind, Setting, Settings};
-use tagwire::{Options, catalog};
+use tagwire::{Options, Origin, catalog};
 
 use crate::abi::*;
 use crate::epaddr::Way;
@@ -53,6 +53,10 @@ pub(crate) struct Choices {
     pub eager_limits: [Option<u64>; 2],
     /// Which of its CPUs to pin the calling thread to, if the program insists.
     pub cpu_turn: Option<usize>,
+    /// How long to wait for a card that is absent, down or full.
+    pub open_timeout: Duration,
+    /// The variables that are set, and have nothing to choose here.
+    pub without_effect: Vec<&'static str>,
 }
 
 /// Each overrides what the program asks for. Zero means no limit.
@@ -68,6 +72,15 @@ macro_rules! psm2 {
         &[concat!("PSM2_", $name), concat!("PSM_", $name)]
     };
 }
+
+const WITHOUT_EFFECT: [Names; 6] = [
+    psm2!("MAX_CONTEXTS_PER_JOB"),
+    psm2!("NUM_SEND_DESCRIPTORS"),
+    psm2!("MQ_RECVREQS_MAX"),
+    psm2!("MQ_SENDREQS_MAX"),
+    psm2!("MEMORY"),
+    psm2!("IB_SERVICE_ID"),
+];
 
 type Names = &'static [&'static str];
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -109,6 +122,13 @@ pub(crate) fn choose(asked: &OpenOptions, environment: Environment) -> Outcome<C
             translator.number(psm2!("MQ_RNDV_HFI_THRESH"), SIZE)?,
         ],
         cpu_turn: translator.cpu_turn(asked)?,
+        open_timeout: match asked.timeout {
+            chosen @ 1.. if chosen != DEFAULTS.timeout => Duration::from_nanos(chosen as u64),
+            _ => Duration::ZERO,
+        },
+        without_effect: (WITHOUT_EFFECT.iter())
+            .filter_map(|names| Some(translator.text(names)?.0))
+            .collect(),
         options: translator.options,
     })
 }
@@ -177,9 +197,19 @@ impl Translator<'_> {
         }
     }
 
+    /// A mistake in the file is reported when the endpoint opens.
+    fn site_chooses(&self, name: &str) -> bool {
+        let origins = self.options.origins().unwrap_or_default();
+        matches!(origins.get(name), Some(Origin::File(_)))
+    }
+
     /// Returns the network devices that PSM2's list asks for. A stand-in for a card is not one.
     fn devices(&mut self) -> Outcome<Vec<&'static str>> {
-        let (name, list) = (self.text(psm2!("DEVICES"))).unwrap_or(("", "self,shm,hfi".into()));
+        let (name, list) = match self.text(psm2!("DEVICES")) {
+            Some(given) => given,
+            None if self.site_chooses("TAGWIRE_DEVICES") => return Ok(Vec::new()),
+            None => ("", "self,shm,hfi".into()),
+        };
         let takes = "self, shm (shmem, amsh), hfi (ipath, ips) and the devices of `tagwire info`";
         let items = list.split(|c: char| !c.is_alphanumeric() && c != '-');
         let (mut devices, mut required) = (Vec::new(), Vec::new());
@@ -218,7 +248,12 @@ impl Translator<'_> {
         let unset = [PSM2_EP_OPEN_PKEY_DEFAULT, DEFAULTS.network_pkey, 0x7fff];
         let key = self.number(psm2!("PKEY"), Kind::Number(0, 0xffff))?;
         let key = key.or(Some(asked.network_pkey).filter(|key| !unset.contains(key)));
+        let sharers = match self.switch(psm2!("SHAREDCONTEXTS"))? {
+            Some(false) => Some(1),
+            _ => self.number(psm2!("RANKS_PER_CONTEXT"), Kind::Number(1, 8))?,
+        };
         for (name, value) in [
+            ("TAGWIRE_HFI1_SHARING", sharers),
             ("TAGWIRE_HFI1_UNIT", unit),
             ("TAGWIRE_HFI1_PORT", port),
             ("TAGWIRE_HFI1_PKEY", key),

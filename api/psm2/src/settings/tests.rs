@@ -31,6 +31,13 @@ fn each_variable_reaches_our_setting_under_both_prefixes() {
             "1:1,0:1",
         ),
         ("PSM2_MULTIRAIL=0 PSM2_MULTIRAIL_MAP=1:1", "HFI1_RAILS", "-"),
+        ("PSM2_RANKS_PER_CONTEXT=4", "HFI1_SHARING", "4"),
+        (
+            "PSM2_SHAREDCONTEXTS=no PSM2_RANKS_PER_CONTEXT=4",
+            "HFI1_SHARING",
+            "1",
+        ),
+        ("PSM2_SHAREDCONTEXTS=1", "HFI1_SHARING", "-"),
         ("PSM2_PKEY=0x8002", "HFI1_PKEY", "32770"),
         ("PSM2_NUM_SEND_BUFFERS=100", "DATAGRAM_BUFFERS", "819200"),
         ("PSM2_KASSIST_MODE=None", "SHM_SINGLE_COPY", "off"),
@@ -53,6 +60,24 @@ fn each_variable_reaches_our_setting_under_both_prefixes() {
             );
         }
     }
+}
+
+#[test]
+fn the_open_timeout_and_the_variables_without_effect_are_noted() {
+    let usual = choices(&DEFAULTS, "PSM2_PKEY=2").unwrap();
+    assert_eq!(
+        (usual.open_timeout, usual.without_effect),
+        (Duration::ZERO, vec![])
+    );
+    let asked = OpenOptions {
+        timeout: 5,
+        ..DEFAULTS
+    };
+    let chosen = choices(&asked, "PSM_MEMORY=large").unwrap();
+    assert_eq!(
+        (chosen.open_timeout.as_nanos(), chosen.without_effect),
+        (5, vec!["PSM_MEMORY"])
+    );
 }
 
 #[test]
