@@ -5,6 +5,7 @@
 
 pub mod cards;
 pub mod datagrams;
+pub mod ethernet;
 pub mod frames;
 mod input;
 pub mod operations;

@@ -35,4 +35,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(text: 100, packets: 500, cards: 500, shm_ring: 100, frames: 2000, datagrams: 100, operations: 20);
+tests!(text: 100, packets: 500, cards: 500, ethernet: 2000, shm_ring: 100, frames: 2000, datagrams: 100, operations: 20);

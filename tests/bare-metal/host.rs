@@ -1,10 +1,14 @@
 //! The image's partner on Linux: a job of any size, each rank of which answers one call.
+//! With the argument `sum`, the ranks then join the image in an allreduce.
 
 extern crate alloc;
 
 #[expect(dead_code, reason = "only the image calls")]
 #[path = "src/exchange.rs"]
 mod exchange;
+#[expect(dead_code, reason = "only the image invites")]
+#[path = "src/sum.rs"]
+mod sum;
 
 fn main() -> tagwire::Result<()> {
     let mut job = tagwire::Job::from_env()?;
@@ -16,6 +20,10 @@ fn main() -> tagwire::Result<()> {
     }
     let mut buffer = vec![0; exchange::LONGEST];
     exchange::answer(&mut job, &mut buffer, |line| println!("{line}"))?;
+    if std::env::args().any(|word| word == "sum") {
+        let ranks = job.peers().to_vec();
+        println!("sums checked among {}", sum::accept(&mut job, ranks)?);
+    }
 
     // The same endpoint serves the rest of the job, over the host's own devices.
     let (next, previous) = (

@@ -7,6 +7,7 @@ use tagwire::{Error, ErrorKind, Job, Result};
 
 fn main() -> Result<()> {
     let ending = env::args().nth(1).unwrap_or_default();
+    let is_under_open_mpi = env::var_os("OMPI_COMM_WORLD_RANK").is_some();
     if ending == "third-job" {
         pass_ranks_round(&mut Job::from_env()?)?;
         pass_ranks_round(&mut Job::from_env()?)?;
@@ -19,7 +20,11 @@ fn main() -> Result<()> {
         (1, "abort") => job.abort(9),
         (1, "exit") => std::process::exit(5),
         (1, _) => {}
-        // This never ends, so the launcher must step in.
+        // These never end, so the launcher must step in. Open MPI's sometimes crashes or hangs if
+        // that finds ranks in its barrier, also with an MPI program on its own transports.
+        (_, "error" | "panic" | "abort" | "exit") if is_under_open_mpi => {
+            thread::sleep(Duration::MAX)
+        }
         (_, "error" | "panic" | "abort" | "exit") => job.barrier()?,
         _ => thread::sleep(Duration::from_millis(300)),
     }

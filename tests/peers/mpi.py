@@ -94,16 +94,17 @@ def medians_at_like_hop(samples: list[Sample]) -> dict[str, float]:
     return row
 
 
-def compare(runs: Runs, rounds: int, as_json: bool) -> None:
-    """Prints each run's figures, and the lead of the one called tagwire over the best peer."""
-    rig.confine()
-    samples = [
-        sample
-        for _ in range(rounds)
-        for run, (command, settings) in runs.items()
-        for sample in measure(run, command, settings)
-    ]
+def one_round(runs: Runs) -> list[Sample]:
+    return [sample for run, job in runs.items() for sample in measure(run, *job)]
 
+
+def compare(runs: Runs, rounds: int, as_json: bool) -> None:
+    rig.confine()
+    report([sample for _ in range(rounds) for sample in one_round(runs)], runs, as_json)
+
+
+def report(samples: list[Sample], runs: Runs, as_json: bool) -> None:
+    """Prints each run's figures, and the lead of the one called tagwire over the best peer."""
     groups: dict[str, list[Sample]] = {}
     for sample in samples:
         groups.setdefault(f"{sample.figure} {rig.distance(sample.hop)}", []).append(sample)

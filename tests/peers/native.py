@@ -129,9 +129,7 @@ def rival_name(goal: Goal) -> str:
 def measure(tools: Tools, goal: Goal) -> tuple[str, tuple[float, float]]:
     """Both figures, and on shm how far apart the cores were before, between and after them."""
     def distance() -> str:
-        if goal.ours.device != "shm":
-            return "any"
-        return rig.distance(float(rig.run([tools.limits, "two_cache_lines"], {}).split()[1]))
+        return rig.distance_now(tools.limits) if goal.ours.device == "shm" else "any"
 
     before, ours = distance(), run_tagwire(tools, goal.ours)
     between, theirs = distance(), run_rival(tools, goal)

@@ -72,6 +72,12 @@ def distance(hop: float) -> str:
     return "far" if hop > FAR_HOP_NS else "near"
 
 
+def distance_now(limits: Path) -> str:
+    """How far apart the two cores are, by the program of limits.c."""
+    brief = {"LIMITS_ROUNDS": "20000", "LIMITS_SPAN": "4096"}
+    return distance(float(run([limits, "two_cache_lines"], brief).split()[1]))
+
+
 def print_table(rows: Sequence[Mapping[str, str | float]]) -> None:
     lines = [list(rows[0])]
     lines += [[v if isinstance(v, str) else f"{v:.2f}" for v in row.values()] for row in rows]

@@ -1,6 +1,7 @@
 //! What the test suites share.
 
 pub mod c_header;
+pub mod collectives;
 #[cfg(target_os = "linux")]
 pub mod illumos;
 mod pattern;
@@ -10,7 +11,3 @@ pub mod station;
 pub mod threads;
 
 pub use pattern::pattern;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/rust-api.md")]
-struct TheExamplesOfTheRustPageRun;

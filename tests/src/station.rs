@@ -33,13 +33,15 @@ pub struct Station<D> {
     pub device: D,
     /// The address that it serves.
     pub address: Address,
+    /// Whether it offers long parts, by `write_ahead`.
+    writes_ahead: bool,
     platform: Arc<dyn Platform>,
     lines: Lines,
 }
 
 struct Lines {
     all: Vec<Line>,
-    /// Two periods.
+    /// At least two periods.
     pattern: Vec<u8>,
 }
 
@@ -58,9 +60,16 @@ impl<D: Device> Station<D> {
         Self {
             device,
             address,
+            writes_ahead: false,
             platform,
             lines,
         }
+    }
+
+    /// Has it offer long parts from now on, which the device may send before it takes them.
+    pub fn write_ahead(&mut self) {
+        self.writes_ahead = true;
+        self.lines.pattern = self.lines.pattern[..PERIOD].repeat(8);
     }
 
     /// Starts a new line.
@@ -108,10 +117,15 @@ impl<D: Device> Station<D> {
     fn write(&mut self) {
         for line in self.lines.all.iter_mut().filter(|line| line.is_open) {
             while line.sent < line.wanted {
-                let len = PERIOD.min(line.wanted - line.sent);
-                let (head, body) =
-                    self.lines.pattern[line.sent % PERIOD..][..len].split_at(len / 9);
-                match self.device.write(line.link, &[head, body]) {
+                let len = (self.lines.pattern.len() - PERIOD).min(line.wanted - line.sent);
+                let bytes = &self.lines.pattern[line.sent % PERIOD..][..len];
+                let taken = if self.writes_ahead {
+                    self.device.write_ahead(line.link, &[bytes])
+                } else {
+                    let (head, body) = bytes.split_at(len / 9);
+                    self.device.write(line.link, &[head, body])
+                };
+                match taken {
                     0 => break,
                     count => line.sent += count,
                 }

@@ -25,17 +25,23 @@ pub fn connected(options: &Options) -> [(Endpoint, Peer); 2] {
     );
     let hello = a.isend(to_b, u64::MAX, vec![0u8]).unwrap();
     let heard = b.irecv(to_a, u64::MAX, vec![0u8]).unwrap();
-    while !(a.test(&hello) & b.test(&heard)) {
+    let start = std::time::Instant::now();
+    // A side whose operation has ended may still have to repeat a packet that was lost.
+    let take_turns = |a: &mut Endpoint, b: &mut Endpoint| {
+        assert!(start.elapsed() < DEADLINE, "the two do not connect");
+        _ = (a.progress(), b.progress());
         std::thread::yield_now();
+    };
+    while !(a.is_done(&hello) && b.is_done(&heard)) {
+        take_turns(&mut a, &mut b);
     }
     a.wait(hello).and(b.wait(heard)).unwrap();
     // A first message can run ahead of its link, and of the credit. One that is confirmed cannot.
     let confirmed = Op::send(to_b, u64::MAX, vec![0u8]).delivered();
     let (hello, heard) = (a.start(confirmed), b.irecv(to_a, u64::MAX, vec![0u8]));
     let (hello, heard) = (hello.unwrap(), heard.unwrap());
-    while !a.test(&hello) {
-        b.progress();
-        std::thread::yield_now();
+    while !a.is_done(&hello) {
+        take_turns(&mut a, &mut b);
     }
     a.wait(hello).and(b.wait(heard)).unwrap();
     [(a, to_b), (b, to_a)]

@@ -136,7 +136,9 @@ impl Scene {
             0..=2 => self.puppet.state().room = input.pick(&[0, 30, 3000, usize::MAX]),
             3 | 4 => {
                 let mut ops = self.tickets().into_iter().map(OpId);
-                ops.nth(input.index(8)).map(|op| self.engine.cancel(op));
+                let give_up = input.pick(&[Engine::cancel, Engine::withdraw]);
+                ops.nth(input.index(8))
+                    .map(|op| give_up(&mut self.engine, op));
             }
             5 => self.engine.pause(),
             6 | 7 => self.engine.resume(),
@@ -225,7 +227,8 @@ impl Scene {
         while self.engine.pop(Queue::REMOTE).is_some() {}
         while let Some(completion) = self.engine.pop(self.queue) {
             let pending = self.pending.get(&completion.context).expect("it ends once");
-            assert!(completion.stored <= pending.buffer.len());
+            let apart = pending.op.and_then(|op| self.engine.take_payload(op));
+            assert!(completion.stored <= apart.as_ref().unwrap_or(&pending.buffer).len());
             if completion.kind == OpKind::Receive && completion.error.is_none() {
                 assert_eq!(completion.stored as u64, completion.len);
             }

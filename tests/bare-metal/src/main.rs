@@ -1,7 +1,8 @@
 //! An image with no operating system that talks to other tagwire endpoints.
 //!
 //! Its command line holds settings (`TAGWIRE_NAME=VALUE`), `peer=ADDRESS` for each endpoint to
-//! call, and `rounds=N` to repeat the exchange. With no peer, it waits for one call.
+//! call, and `rounds=N` to repeat the exchange. With no peer, it waits for one call. With `sum`,
+//! it then joins its peers in an allreduce.
 
 #![no_std]
 #![no_main]
@@ -12,6 +13,9 @@ mod budgets;
 mod console;
 mod exchange;
 mod pc;
+#[cfg(feature = "collectives")]
+#[expect(dead_code, reason = "only Linux ranks accept")]
+mod sum;
 
 use core::ffi::{CStr, c_char};
 
@@ -54,6 +58,13 @@ fn run(mut pci: Pci, line: &str, buffer: &mut [u8]) -> Result<()> {
     for address in values("peer=") {
         let peer = endpoint.add_peer(&address.parse()?)?;
         exchange::call(&mut endpoint, peer, rounds, buffer, say)?;
+    }
+    #[cfg(feature = "collectives")]
+    if line.split(' ').any(|word| word == "sum") {
+        let ranks = values("peer=").map(|address| endpoint.add_peer(&address.parse()?));
+        let ranks = ranks.collect::<Result<_>>()?;
+        let size = sum::invite(&mut endpoint, ranks)?;
+        say(format_args!("sums checked among {size}"));
     }
     if values("peer=").next().is_none() {
         say(format_args!("peer={}", endpoint.address()));

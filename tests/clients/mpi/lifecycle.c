@@ -83,6 +83,49 @@ static void single_sends_arrive_while_their_sender_computes(void)
     }
 }
 
+/* Over sockets, the last ones of a burst wait for a batch that is never filled. */
+static void a_burst_arrives_while_its_sender_computes(void)
+{
+    for (int count = 1; count < 80; count += 3) {
+        int words[80];
+        MPI_Request requests[80];
+        char file[32];
+        snprintf(file, sizeof file, "burst%d", count);
+        MPI_Barrier(WORLD);
+        for (int i = 0; i < count; i++) {
+            words[i] = is_sender ? i : -1;
+            if (is_sender) MPI_Isend(&words[i], 1, MPI_INT, partner, 0, WORLD, &requests[i]);
+            else MPI_Recv(&words[i], 1, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+            CHECK(words[i] == i);
+        }
+        if (!is_sender) fclose(fopen(file, "w"));
+        while (access(file, F_OK)) usleep(1000);
+        for (int i = 0; is_sender && i < count; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    }
+}
+
+/* It has more messages than its receiver has given credit for. */
+static void a_long_burst_ends_while_its_receiver_computes(void)
+{
+    enum { COUNT = 6000 };
+    static int words[COUNT];
+    static MPI_Request requests[COUNT];
+    MPI_Barrier(WORLD);
+    for (int i = 0; is_sender && i < COUNT; i++) {
+        words[i] = i;
+        MPI_Isend(&words[i], 1, MPI_INT, partner, 0, WORLD, &requests[i]);
+    }
+    if (is_sender) {
+        MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+        fclose(fopen("long-burst", "w"));
+    }
+    while (access("long-burst", F_OK)) usleep(1000);
+    for (int i = 0; !is_sender && i < COUNT; i++) {
+        MPI_Recv(&words[i], 1, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(words[i] == i);
+    }
+}
+
 /* The second communicator gets the number of the first. Open MPI's own PML forgives this. */
 static void a_freed_communicator_leaves_no_message_to_the_next(void)
 {
@@ -106,7 +149,7 @@ static void an_error_names_its_cause(void)
     int error = MPI_Ssend(&rank, 1, MPI_INT, partner, 0, WORLD);
     MPI_Error_string(error, text, &len);
     printf("%s\n", text);
-    CHECK(class_of(error) == MPI_ERR_OTHER && strstr(text, "tagwire: no route"));
+    CHECK(class_of(error) == MPI_ERR_OTHER && strstr(text, "tagwire: rank ") && strstr(text, ": no route"));
     exit(MPI_Finalize());
 }
 
@@ -117,6 +160,8 @@ int main(int argc, char **argv)
         CASE(sends_arrive_while_their_sender_computes),
         CASE(a_buffered_send_arrives_while_its_sender_computes),
         CASE(single_sends_arrive_while_their_sender_computes),
+        CASE(a_burst_arrives_while_its_sender_computes),
+        CASE(a_long_burst_ends_while_its_receiver_computes),
         CASE(a_freed_communicator_leaves_no_message_to_the_next),
         CASE(an_error_names_its_cause),
     };

@@ -1,6 +1,8 @@
 /* What the provider promises of names, attributes and objects, where no outside suite looks. */
 #include "harness.h"
 
+#include "../../../api/ofi/include/rdma/fi_ext_tagwire.h"
+
 #include <arpa/inet.h>
 
 TEST(an_unknown_source_is_an_error_that_carries_its_name)
@@ -38,6 +40,57 @@ TEST(a_removed_index_is_refused_and_then_reused)
 	EQUAL(source_of_message(b, 0, a), FI_ADDR_NOTAVAIL);
 	EQUAL(introduce(a, a), 0);
 	EQUAL(source_of_message(a, 0, a), 0);
+}
+
+TEST(only_the_same_authorization_key_gets_in)
+{
+	struct node stranger = {.auth_key = "another 16 bytes"}, odd = {.auth_key = "short"};
+	a->auth_key = b->auth_key = "the 16-byte key.";
+	open_pair(a, b);
+	source_of_message(a, 0, b);
+	open_node(&stranger);
+	/* On shm, a plain first send ends before its link is accepted or refused. */
+	struct fi_msg message = {.addr = introduce(&stranger, b)};
+	RETRY(fi_sendmsg(stranger.ep, &message, FI_DELIVERY_COMPLETE), &stranger, b);
+	EQUAL(failure(&stranger, b).err, FI_ECONNREFUSED);
+	EQUAL(fi_endpoint(a->domain, stranger.info, &odd.ep, NULL), -FI_EINVAL);
+	close_node(&stranger);
+	struct fi_info *hints = hints_for(&odd);
+	EQUAL(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &odd.info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
+static void count_save(void *saves)
+{
+	++*(int *)saves;
+}
+
+TEST(endpoints_pause_restart_and_resume)
+{
+	int saves = 0;
+	long sent = 42, received = 0;
+	struct fi_tagwire_restart restart = {count_save, &saves};
+	struct node *both[] = {a, b};
+	open_pair(a, b);
+	source_of_message(a, 0, b);
+	EQUAL(fi_control(&a->ep->fid, FI_TAGWIRE_RESTART, &restart), -FI_EOPBADSTATE);
+	OK(fi_recv(b->ep, &received, sizeof received, NULL, FI_ADDR_UNSPEC, b));
+	for (int at = 0; at < 2; at++)
+		RETRY(fi_control(&both[at]->ep->fid, FI_TAGWIRE_PAUSE, NULL), a, b);
+	OK(fi_send(a->ep, &sent, sizeof sent, NULL, 0, a));
+	for (int at = 0; at < 2; at++)
+		OK(fi_control(&both[at]->ep->fid, FI_TAGWIRE_RESTART, &restart));
+	for (int at = 0; at < 2; at++) {
+		char name[512];
+		struct fi_tagwire_moved moved = {0, name, sizeof name};
+		OK(fi_getname(&both[at]->ep->fid, name, &moved.name_len));
+		EQUAL(fi_control(&both[at]->ep->fid, FI_TAGWIRE_MOVED, &moved), -FI_EINVAL);
+		OK(fi_control(&both[1 - at]->ep->fid, FI_TAGWIRE_MOVED, &moved));
+	}
+	TRUE(saves == 2 && received == 0);
+	for (int at = 0; at < 2; at++)
+		OK(fi_control(&both[at]->ep->fid, FI_TAGWIRE_RESUME, NULL));
+	TRUE(completion(b, a).op_context == b && received == sent);
 }
 
 TEST(names_can_be_strings)
@@ -141,7 +194,7 @@ TEST(hints_get_what_the_manual_lets_them_ask_for)
 {
 	struct fi_info *hints = hints_for(a), *plain = offer(hints, NULL);
 	EQUAL(plain->domain_attr->control_progress, FI_PROGRESS_MANUAL);
-	EQUAL(plain->tx_attr->msg_order & FI_ORDER_SAW, 0);
+	EQUAL(plain->tx_attr->msg_order & (FI_ORDER_SAW | FI_ORDER_WAS), 0);
 	TRUE(plain->ep_attr->protocol & FI_PROV_SPECIFIC);
 	TRUE(offer(plain, NULL));
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_STRICT;

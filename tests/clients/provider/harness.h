@@ -34,8 +34,8 @@ struct node {
 	enum fi_progress progress;
 	enum fi_wait_obj wait_obj;
 	enum fi_cq_format format;
-	const char *service;
-	int closes_patiently;
+	const char *service, *domain_name, *auth_key;
+	int closes_patiently, mr_mode;
 
 	struct fi_info *info;
 	struct fid_fabric *fabric;
@@ -56,6 +56,10 @@ static inline struct fi_info *hints_for(const struct node *node)
 	hints->addr_format = node->addr_format;
 	hints->domain_attr->threading = node->threading;
 	hints->domain_attr->data_progress = node->progress;
+	hints->domain_attr->mr_mode = node->mr_mode;
+	hints->domain_attr->name = node->domain_name ? strdup(node->domain_name) : NULL;
+	hints->ep_attr->auth_key = node->auth_key ? (uint8_t *)strdup(node->auth_key) : NULL;
+	hints->ep_attr->auth_key_size = strlen(node->auth_key ?: "");
 	return hints;
 }
 

@@ -15,6 +15,8 @@ fn main() {
 
     type Side = (Endpoint, Peer);
     const ROUNDS: usize = 50;
+    /// Today's count and a tenth, since the kernel's clock and the CPU's stores differ.
+    const MOST_INSTRUCTIONS: usize = 800;
 
     fn pass((from, receiver): &mut Side, (to, sender): &mut Side) -> stepper::Cost {
         let request = to.irecv(*sender, 7, vec![0u64]).unwrap();
@@ -37,6 +39,7 @@ fn main() {
         println!("  MMIO stores     {}", cost.stores);
         println!("  64-byte blocks  {}", cost.blocks);
         assert_eq!((cost.system_calls, cost.blocks), (0, 1));
+        assert!(cost.instructions <= MOST_INSTRUCTIONS, "a send has grown");
         a.0.abort();
         b.0.abort();
     });

@@ -90,7 +90,7 @@ pub(crate) fn forget(descriptor: RawFd) {
     if let Some(node) = node(descriptor) {
         IS_NODE[descriptor as usize].store(false, Ordering::Release);
         NODES.lock().unwrap().remove(&descriptor);
-        if std::env::var_os("HFI1_PRELOAD_REPORT").is_some() {
+        if node.is_first() && std::env::var_os("HFI1_PRELOAD_REPORT").is_some() {
             // One write, so that the lines of two processes do not mix.
             let line = format!("hfi1 model: {:?}\n", node.statistics());
             let _ = io::stderr().write_all(line.as_bytes());

@@ -139,6 +139,22 @@ unsafe extern "C" fn poll(members: *mut libc::pollfd, count: libc::nfds_t, milli
         tv_sec: (millis / 1000).into(),
         tv_nsec: (millis % 1000 * 1_000_000).into(),
     };
+    let timeout = if millis < 0 {
+        std::ptr::null()
+    } else {
+        &timeout
+    };
+    // SAFETY: the same contract.
+    unsafe { ppoll(members, count, timeout, std::ptr::null()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ppoll(
+    members: *mut libc::pollfd,
+    count: libc::nfds_t,
+    timeout: *const libc::timespec,
+    signals: *const libc::sigset_t,
+) -> c_int {
     // SAFETY: the caller's contract, by which there are `count` members.
     unsafe {
         for index in 0..count as usize {
@@ -149,11 +165,18 @@ unsafe extern "C" fn poll(members: *mut libc::pollfd, count: libc::nfds_t, milli
                 return 1;
             }
         }
-        let timeout = if millis < 0 {
-            std::ptr::null()
-        } else {
-            &timeout
-        };
-        libc::ppoll(members, count, timeout, std::ptr::null())
+        // The kernel changes the timeout, and its set of signals is one word.
+        let mut left = timeout.as_ref().copied();
+        let left = left
+            .as_mut()
+            .map_or(std::ptr::null_mut(), std::ptr::from_mut);
+        libc::syscall(
+            libc::SYS_ppoll,
+            members,
+            count,
+            left,
+            signals,
+            size_of::<u64>(),
+        ) as c_int
     }
 }

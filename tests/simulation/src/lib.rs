@@ -3,5 +3,6 @@
 #![expect(missing_docs, reason = "only the tests and fuzz targets use it")]
 
 pub mod cluster;
+pub mod members;
 pub mod network;
 pub mod random;

@@ -119,7 +119,16 @@ impl Scene {
 
 #[test]
 fn streams_survive_any_weather() {
-    for_seeds(60, |seed| {
+    streams_in_any_weather(60, 80_000, |_| {});
+}
+
+#[test]
+fn long_writes_that_run_ahead_survive_any_weather() {
+    streams_in_any_weather(20, 900_000, Station::write_ahead);
+}
+
+fn streams_in_any_weather(seeds: u64, longest: u64, prepare: fn(&mut Station<Reliable<Port>>)) {
+    for_seeds(seeds, |seed| {
         let mut random = Random::new(seed);
         let weather = Weather {
             loss: random.pick(&[0, 1, 5, 20]),
@@ -132,8 +141,9 @@ fn streams_survive_any_weather() {
         };
         let budget = [("TAGWIRE_DATAGRAM_BUFFERS", random.pick(&["32K", "32M"]))];
         let mut scene = Scene::new(seed, 2, random.pick(&[1, 3]), weather, &budget).joined();
+        scene.stations.iter_mut().for_each(prepare);
         for _ in 0..40 {
-            let count = 1 + random.pick(&[20, 3000, 80_000]) * random.below(100) / 100;
+            let count = 1 + random.pick(&[20, 3000, longest]) * random.below(100) / 100;
             scene.stations[random.pick(&[0, 1])].send(0, count as usize);
             scene.network.world().weather.cut_rails = [random.pick(&[0, 1, 2, 3, 3, 3])].into();
             scene.pass(Duration::from_micros(random.pick(&[0, 30, 500, 80_000])));
@@ -147,6 +157,21 @@ fn streams_survive_any_weather() {
             assert_eq!(scene.line(to).received, scene.line(from).wanted);
         }
     });
+}
+
+#[test]
+fn a_long_write_arrives_before_it_is_taken_but_never_ends_so() {
+    let mut scene = Scene::pair(1);
+    scene.transfer(4 * MIB, SECOND);
+    scene.pass(MILLISECOND);
+    scene.stations[1].write_ahead();
+    scene.stations[1].send(0, 600_000);
+    scene.computing.insert(1);
+    scene.pass(MILLISECOND);
+    assert!(scene.line(0).received > scene.line(1).sent);
+    scene.computing.clear();
+    scene.until(SECOND, |it| it.line(0).received == it.line(1).wanted);
+    assert_eq!(scene.line(1).sent, scene.line(1).wanted);
 }
 
 #[test]

@@ -22,6 +22,7 @@ const LENGTHS: [usize; 8] = [8, 0, 70_000, 100, 1 << 20, 4096, 300_000, 5000];
 const TAG: u64 = 1;
 /// The tag of the blocking sends of a burst, which are all alike.
 const BURST_TAG: u64 = 2;
+const TRIP_TAG: u64 = 3;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Outcome<T = String> = Result<T, Box<dyn Error>>;
@@ -80,6 +81,11 @@ impl Rank {
                 }
             }
             ["drain", count] => (0..count.parse()?).try_for_each(|_: u32| self.drain())?,
+            ["ping", count] => (0..count.parse()?).try_for_each(|it| self.trip(peer?, it, true))?,
+            ["pong", count] => {
+                (0..count.parse()?).try_for_each(|it| self.trip(peer?, it, false))?
+            }
+            ["device"] => return Ok(self.endpoint()?.device_of(peer?).unwrap_or("none").into()),
             ["idle", millis] => {
                 let time = Duration::from_millis(millis.parse()?);
                 _ = self.endpoint()?.wait_until(Some(time), |_| false);
@@ -147,6 +153,22 @@ impl Rank {
         self.endpoint()?.recv(source, BURST_TAG, &mut bytes[..])?;
         if bytes != burst_message() {
             return Err("a message of a burst is wrong".into());
+        }
+        Ok(())
+    }
+
+    /// One side of a round trip of a short message.
+    fn trip(&mut self, peer: Peer, number: u64, leads: bool) -> Outcome<()> {
+        let (endpoint, mut heard) = (self.endpoint()?, u64::MAX);
+        if leads {
+            endpoint.send(peer, TRIP_TAG, &number)?;
+        }
+        endpoint.recv(peer, TRIP_TAG, &mut heard)?;
+        if heard != number {
+            return Err(format!("round trip {number} carried {heard}").into());
+        }
+        if !leads {
+            endpoint.send(peer, TRIP_TAG, &number)?;
         }
         Ok(())
     }

@@ -250,7 +250,7 @@ impl Drop for Process {
 /// Whether the library is telling of sends to a peer that died. Whether any were still on their
 /// way is a matter of timing, and the role hears of the death through its own operations.
 fn is_loss_report(line: &str) -> bool {
-    line.starts_with("tagwire: sends to Address(")
+    line.starts_with("tagwire: [") && line.contains("] sends to Address(")
 }
 
 /// In a role: what [`Launch::with`] gave it.

@@ -22,6 +22,13 @@ fn hfi1_with_faults() -> Rig {
     hfi1_shaped(&format!("{faults},{shape}")).set("TAGWIRE_SILENCE_TIMEOUT", "15s")
 }
 
+/// Endpoints of tests that run at once share contexts too.
+fn hfi1_shared() -> Rig {
+    let rig = hfi1_shaped("loss=300,halt=500,freeze=700,flap=900");
+    rig.set("TAGWIRE_HFI1_SHARING", "3")
+        .set("TAGWIRE_SILENCE_TIMEOUT", "15s")
+}
+
 /// The fewest and shortest buffers, so that links are always short of credit.
 fn cramped(device: &'static str) -> Rig {
     let rig = Rig::new(device).set("TAGWIRE_RDMA_SLOTS", "8");
@@ -38,6 +45,7 @@ devices! {
     "slow; run by make cards";
     hfi1_model: hfi1_shaped("");
     hfi1_model_with_faults: hfi1_with_faults();
+    hfi1_model_on_shared_contexts: hfi1_shared();
     hfi1_model_on_two_rails: hfi1_shaped("units=2,fabrics=2").set("TAGWIRE_HFI1_RAILS", "all");
     mellanox_hermon_model: Rig::new("hermon-model");
     mellanox_hermon_model_with_short_completions: Rig::new("hermon-model").set("TAGWIRE_HERMON_MODEL_CQE", "32");

@@ -66,3 +66,5 @@ mod cards;
 mod illumos;
 #[cfg(target_os = "linux")]
 mod ivshmem;
+#[cfg(target_os = "linux")]
+mod xdp;

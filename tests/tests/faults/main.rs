@@ -45,6 +45,7 @@ macro_rules! on_the_models {
     };
 }
 
+mod clients;
 mod connections;
 mod deaths;
 mod denials;

@@ -4,7 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
 
 use tagwire::raw::{Instant, Platform};
-use tagwire::{Endpoint, Options, Peer, Result};
+use tagwire::reduction::Sum;
+use tagwire::{Endpoint, Group, Options, Peer, Result};
 use tagwire_os_linux::LinuxPlatform;
 
 use crate::heap::allocations;
@@ -36,16 +37,33 @@ fn small_traffic(rank: &mut Rank, peer: Peer, buffers: &mut Vec<Vec<u8>>) {
     }
 }
 
+fn collectives(rank: &mut Rank, group: &mut Group, [from, into]: &mut [Vec<u64>; 2]) {
+    let mut world = rank.group(group);
+    world.barrier().unwrap();
+    for len in [2, 512] {
+        let (from, into) = (&from[..len], &mut into[..len]);
+        world.all_reduce(into, Sum).unwrap();
+        world.all_to_all(from, into).unwrap();
+        world.all_gather_in_place(into, &[1, len - 1]).unwrap();
+    }
+}
+
 /// Tables grow until they have met the deepest queue, whenever that comes. So this looks for a
 /// long run without any allocation, which even one for a thousand messages would rule out.
 fn none_allocates(device: &str) {
     let role = || {
         let (mut rank, peer) = Rank::pair();
         let mut buffers = vec![vec![0u8; 8]; 2 * WINDOW];
+        let own = rank.address();
+        let mut peers = [rank.add_peer(&own).unwrap(), peer];
+        peers.sort_by_key(|peer| rank.peer_address(*peer).unwrap().id());
+        let mut group = Group::new(&mut rank, &peers).unwrap();
+        let mut operands = [vec![1; 512], vec![2; 512]];
         let mut counts = Vec::with_capacity(20);
         while counts.len() < counts.capacity() {
             let before = allocations();
             (0..100).for_each(|_| small_traffic(&mut rank, peer, &mut buffers));
+            (0..20).for_each(|_| collectives(&mut rank, &mut group, &mut operands));
             let (ours, mut theirs) = (allocations() - before, 0usize);
             counts.push(ours);
             rank.send(peer, 9, &ours).unwrap();

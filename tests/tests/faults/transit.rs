@@ -38,7 +38,7 @@ fn a_pair_connects_though_no_descriptor_can_be_sent() {
         let (mut rank, peer) = Rank::pair();
         rank.converse(peer).unwrap();
         let files = descriptors().into_values();
-        let rings = files.filter(|file| file.contains("memfd")).count();
+        let rings = files.filter(|file| file.contains("memfd:tagwire ")).count();
         assert_eq!(rings, 1, "only the doorbell's file stays open");
         rank.leave();
     };

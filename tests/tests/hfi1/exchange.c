@@ -86,6 +86,7 @@ int main(int count, char **arguments)
     memcpy(job, &parent, sizeof parent);
     alarm(DEADLINE_SECONDS);
     close(pipes[rank][1]);
+    REQUIRE(setenv("MPI_LOCALRANKID", rank ? "1" : "0", 1) == 0 && setenv("MPI_LOCALNRANKS", "2", 1) == 0);
 
     int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
     struct psm2_ep_open_opts options;
@@ -95,10 +96,12 @@ int main(int count, char **arguments)
     REQUIRE(psm2_init(&major, &minor) == PSM2_OK);
     REQUIRE(psm2_ep_open_opts_get_defaults(&options) == PSM2_OK);
     options.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
+    /* In turn, since a context that they share lives in the process that was first. */
+    REQUIRE(rank == 0 || read(pipes[rank][0], &theirs, sizeof theirs) == sizeof theirs);
     REQUIRE(psm2_ep_open(job, &options, &endpoint, &ours) == PSM2_OK);
     REQUIRE(psm2_mq_init(endpoint, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &queue) == PSM2_OK);
     REQUIRE(write(pipes[!rank][1], &ours, sizeof ours) == sizeof ours);
-    REQUIRE(read(pipes[rank][0], &theirs, sizeof theirs) == sizeof theirs);
+    REQUIRE(rank == 1 || read(pipes[rank][0], &theirs, sizeof theirs) == sizeof theirs);
     REQUIRE(psm2_ep_connect(endpoint, 1, &theirs, NULL, &error, &peer, 60000000000) == PSM2_OK);
 
     for (int round = atoi(arguments[1]); round > 0; round--) {

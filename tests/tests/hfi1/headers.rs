@@ -111,6 +111,8 @@ fn the_bit_fields_are_those_of_opa_user_h() {
         ("BITS(BTH_OPCODE)", bits(bth::OPCODE)),
         ("BITS(BTH_QP)", bits(bth::QUEUE_PAIR)),
         ("(1 << HFI_BTH_SUBCTXT_SHIFT) - 1", bits(bth::CONTEXT)),
+        ("BITS(BTH_SUBCTXT)", bits(bth::SUBCONTEXT)),
+        ("7 << HFI_KHDR_TINYLEN_SHIFT", bits(kdeth::SUBCONTEXT)),
         ("BITS(KHDR_KVER)", bits(kdeth::VERSION)),
         ("HFI_KHDR_MSGSEQ_MASK", ours_in_kdeth),
         ("BITS(RHF_USE_EGRBFR)", bits(Flags::USES_EAGER)),

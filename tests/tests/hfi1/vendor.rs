@@ -27,7 +27,7 @@ fn exchange(model: &str, rounds: u32) -> Outcome {
         ("PSM2_SDMA", "0"),
         ("PSM2_TID", "0"),
         ("PSM2_RCVTHREAD", "0"),
-        ("PSM2_SHAREDCONTEXTS", "0"),
+        ("PSM2_HFI_LOOPBACK", "1"),
         ("PSM2_DISABLE_CCA", "1"),
         // Resend after 10 ms rather than 160.
         ("PSM2_ERRCHK_TIMEOUT", "10:40:2"),
@@ -77,5 +77,18 @@ fn libpsm2_recovers_from_what_the_model_injects() {
     let outcome = exchange("loss=300,corrupt=300,halt=500,freeze=500,flap=500", 2);
     for name in ["losses", "halts", "freezes", "flaps"] {
         assert!(outcome.counts(name).iter().sum::<u64>() > 0, "no {name}");
+    }
+}
+
+#[test]
+#[ignore = "needs libpsm2; run by make cards"]
+fn libpsm2_shares_a_context_between_two_processes() {
+    let card = format!("node={},contexts=1", std::process::id() % 12286 + 1);
+    // No freezes: one process of libpsm2 rewinds the queue for those while the other may be reading it.
+    for shape in ["", "tail=1,loss=300,corrupt=300,halt=300"] {
+        let outcome = exchange(&format!("{card},{shape}"), 2);
+        assert_eq!(outcome.counts("joins"), [1], "one context served both");
+        assert!(outcome.counts("received")[0] > u64::from(4 * MESSAGES));
+        assert_eq!(outcome.counts("halts")[0] == 0, shape.is_empty());
     }
 }

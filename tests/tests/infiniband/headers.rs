@@ -183,6 +183,30 @@ fn verbs_agrees_with_its_header() {
     c_fields!(check, ibv_context = "struct ibv_context" {
         device, poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq",
         post_send = "ops.post_send", post_recv = "ops.post_recv", async_fd,
+        post_srq_recv = "ops.post_srq_recv",
+    });
+    for (field, offset) in [
+        (
+            "query_device_ex",
+            offset_of!(verbs_context_end, query_device_ex),
+        ),
+        ("sz", offset_of!(verbs_context_end, sz)),
+    ] {
+        let distance = format!(
+            "offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {field})"
+        );
+        check.value(&distance, (size_of::<verbs_context_end>() - offset) as i128);
+    }
+    c_fields!(check, ibv_device_attr_ex = "struct ibv_device_attr_ex" {
+        general_odp_caps = "odp_caps.general_caps",
+        rc_odp_caps = "odp_caps.per_transport_caps.rc_odp_caps",
+    });
+    c_struct!(check, ibv_srq_init_attr = "struct ibv_srq_init_attr" {
+        max_wr = "attr.max_wr", max_sge = "attr.max_sge",
+    });
+    c_struct!(check, ibv_atomic_wr = "struct ibv_send_wr" {
+        wr_id, sg_list, num_sge, opcode, send_flags, remote_addr = "wr.atomic.remote_addr",
+        compare_add = "wr.atomic.compare_add", swap = "wr.atomic.swap", rkey = "wr.atomic.rkey",
     });
     c_struct!(check, ibv_async_event = "struct ibv_async_event" { event_type });
     c_fields!(check, ibv_comp_channel = "struct ibv_comp_channel" { fd });
@@ -196,7 +220,10 @@ fn verbs_agrees_with_its_header() {
         ),
         1,
     );
-    c_struct!(check, ibv_device_attr = "struct ibv_device_attr" { max_cqe, max_qp_rd_atom, max_qp_init_rd_atom });
+    c_struct!(check, ibv_device_attr = "struct ibv_device_attr" {
+        vendor_part_id, max_cqe, max_qp_rd_atom, max_qp_init_rd_atom, atomic_cap, max_srq,
+        max_srq_wr,
+    });
     c_struct!(check, ibv_qp_cap = "struct ibv_qp_cap" {
         max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data,
     });
@@ -218,7 +245,7 @@ fn verbs_agrees_with_its_header() {
     });
     c_struct!(check, ibv_recv_wr = "struct ibv_recv_wr" { wr_id, next, sg_list, num_sge });
     c_struct!(check, ibv_wc = "struct ibv_wc" {
-        wr_id, status, opcode, vendor_err, byte_len, imm_data, wc_flags,
+        wr_id, status, opcode, vendor_err, byte_len, imm_data, qp_num, wc_flags,
     });
     c_constants!(
         check,
@@ -226,6 +253,18 @@ fn verbs_agrees_with_its_header() {
         IBV_WR_RDMA_WRITE,
         IBV_WR_SEND_WITH_IMM,
         IBV_WR_RDMA_READ,
+        IBV_WR_ATOMIC_CMP_AND_SWP,
+        IBV_WR_ATOMIC_FETCH_AND_ADD,
+        IBV_QPS_ERR,
+        IBV_ATOMIC_NONE,
+        IBV_ATOMIC_GLOB,
+        IBV_ACCESS_ON_DEMAND,
+        IBV_ACCESS_RELAXED_ORDERING,
+        IBV_ODP_SUPPORT_IMPLICIT,
+        IBV_ODP_SUPPORT_WRITE,
+        IBV_ODP_SUPPORT_READ,
+        IBV_FORK_DISABLED,
+        IBV_SEND_FENCE,
         IBV_SEND_SIGNALED,
         IBV_SEND_INLINE,
         IBV_WC_RECV,

@@ -135,6 +135,7 @@ fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
     let mut settings = Settings::default();
     settings
         .set("TAGWIRE_RDMA_LINKS", "1")
+        .set("TAGWIRE_RDMA_SHARED_SLOTS", "0")
         .set("TAGWIRE_RDMA_SLOTS", "8");
     let choice = rdma::choose(&settings, Wanted::AnyCard).unwrap();
     let mut card = rdma::verbs_adapter(&choice, &Tuning::new(&settings).unwrap()).unwrap();

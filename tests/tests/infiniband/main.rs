@@ -1,6 +1,10 @@
-//! The InfiniBand devices against the system's headers, and against a real kernel.
+//! The InfiniBand devices against the system's headers, a real kernel and a stand-in libibverbs.
 
 #![cfg(target_os = "linux")]
 
+mod features;
 mod headers;
 mod kernel;
+mod links;
+mod quirks;
+mod rig;

@@ -1,17 +1,30 @@
-//! Hosts that are network namespaces, inside one user namespace, so no root is needed.
+//! Hosts that are network namespaces, mostly inside one user namespace, so no root is needed.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 /// A network namespace. It lasts as long as its keeper, which ends when its input does.
-pub struct Host(Child);
+pub struct Host {
+    keeper: Child,
+    /// The options by which `nsenter` enters its other namespaces.
+    entry: &'static [&'static str],
+}
 
 impl Host {
     /// Two hosts with nothing but loopback.
     pub fn pair() -> [Self; 2] {
-        let first = Self::keep(Command::new("unshare").args(["--user", "--map-root-user"]));
-        let second = Self::keep(&mut first.command("unshare"));
+        let entry = &["--user", "--preserve-credentials"];
+        let first = Self::keep(
+            Command::new("unshare").args(["--user", "--map-root-user"]),
+            entry,
+        );
+        let second = Self::keep(&mut first.command("unshare"), entry);
         [first, second]
+    }
+
+    /// A host with nothing but loopback, whose root is the real one.
+    pub fn privileged() -> Self {
+        Self::keep(&mut Command::new("unshare"), &[])
     }
 
     /// Two hosts on one wire: `eth0`, with 10.1.0.1 and 10.1.0.2.
@@ -21,12 +34,13 @@ impl Host {
         hosts
     }
 
-    fn keep(unshare: &mut Command) -> Self {
+    fn keep(unshare: &mut Command, entry: &'static [&str]) -> Self {
         let keeper = unshare.args(["--net", "sh", "-c", "echo ready && exec cat"]);
         let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut host = Self(keeper.expect("these tests need unshare"));
+        let keeper = keeper.expect("these tests need unshare");
+        let mut host = Self { keeper, entry };
         let mut line = String::new();
-        BufReader::new(host.0.stdout.as_mut().unwrap())
+        BufReader::new(host.keeper.stdout.as_mut().unwrap())
             .read_line(&mut line)
             .unwrap();
         assert_eq!(
@@ -40,9 +54,21 @@ impl Host {
     /// `program`, to be run on this host.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["--user", "--net", "--preserve-credentials", "--target"]);
-        command.arg(self.0.id().to_string()).arg(program);
+        command.args(self.entry).args(["--net", "--target"]);
+        command.arg(self.id().to_string()).arg(program);
         command
+    }
+
+    /// The process that stands for its namespace.
+    pub fn id(&self) -> u32 {
+        self.keeper.id()
+    }
+
+    /// Waits until the interface `name` carries packets.
+    pub fn await_link(&self, name: &str) {
+        self.run(&format!(
+            "for _ in $(seq 200); do ip link show {name} | grep -q 'state UP' && exit; sleep 0.05; done; false"
+        ));
     }
 
     /// Runs a shell script, and returns what it printed.
@@ -76,7 +102,14 @@ impl Host {
 
     /// Stops dropping packets, and returns how many were dropped.
     pub fn heal(&self) -> u64 {
-        let rules = self.run("nft list table inet faults; nft delete table inet faults");
+        self.take_count("faults")
+    }
+
+    /// Removes an nftables table, and returns how many packets it counted.
+    pub fn take_count(&self, table: &str) -> u64 {
+        let rules = self.run(&format!(
+            "nft list table inet {table}; nft delete table inet {table}"
+        ));
         let counts = rules.split("packets ").skip(1);
         counts
             .map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap())
@@ -93,14 +126,14 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.keeper.kill();
+        let _ = self.keeper.wait();
     }
 }
 
 /// Joins two hosts by a veth pair. In `subnet`, `?` stands for 1 on the first and 2 on the second.
 pub fn wire(hosts: &[Host; 2], names: [&str; 2], subnet: &str) {
-    let ([near, far], other) = (names, hosts[1].0.id());
+    let ([near, far], other) = (names, hosts[1].id());
     hosts[0].run(&format!(
         "ip link add {near} type veth peer name {far} netns {other}"
     ));
@@ -113,8 +146,6 @@ pub fn wire(hosts: &[Host; 2], names: [&str; 2], subnet: &str) {
         ));
     }
     for (host, name) in hosts.iter().zip(names) {
-        host.run(&format!(
-            "for _ in $(seq 200); do ip link show {name} | grep -q 'state UP' && exit; sleep 0.05; done; false"
-        ));
+        host.await_link(name);
     }
 }

@@ -7,6 +7,7 @@ mod cluster;
 mod delivery;
 mod outages;
 mod rank;
+mod xdp;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};

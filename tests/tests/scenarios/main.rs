@@ -7,11 +7,13 @@
 #[allow(dead_code)]
 #[path = "../network/cluster.rs"]
 mod cluster;
+mod explanations;
 mod rig;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use explanations::*;
 use rig::{Api, DEADLINE, Rank, Rig};
 
 /// Makes a test `SCENARIO::API::DEVICE` of each combination.
@@ -46,6 +48,15 @@ scenarios! {
     idle_peers_give_their_credit_back: [rust provider psm2] [shm tcp udp];
     our_own_computing_is_not_silence: [rust provider psm2] [shm tcp udp];
     a_first_short_send_needs_no_second_call: [rust provider psm2] [shm];
+    a_wrong_tag_is_named: [rust provider psm2] [shm tcp];
+    two_sends_that_wait_for_each_other_are_named: [rust provider psm2] [shm udp];
+    a_firewall_is_named: [rust provider psm2] [tcp udp];
+    a_lack_of_descriptors_is_named: [rust provider psm2] [shm tcp];
+    differing_device_lists_are_named: [rust provider psm2] [tcp udp];
+    a_dead_peer_is_named: [rust provider psm2] [shm tcp udp];
+    counts_equal_a_known_workload: [rust provider psm2] [shm tcp udp];
+    the_site_file_holds: [rust provider psm2] [udp];
+    a_trace_joins_every_message: [rust provider psm2] [shm tcp];
     // The Rust API has requests in place of copies, and keeps a peer's failure.
     small_sends_to_a_busy_peer_are_taken_at_once: [provider psm2] [shm tcp udp];
     a_peer_is_dialled_again_after_an_outage: [provider psm2] [tcp udp];

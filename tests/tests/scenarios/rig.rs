@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use crate::cluster::Host;
 
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
     Rust,
     Provider,
@@ -34,7 +34,7 @@ impl Rig {
     }
 
     /// A rank on the first host, and `N` that each know it as their peer 0. It knows them as its
-    /// peers 0 to `N - 1`. Each setting is `NAME=value`, without `TAGWIRE_`.
+    /// peers 0 to `N - 1`. Each setting is `NAME=value`, without `TAGWIRE_`; with no value, it is unset.
     pub fn star<const N: usize>(&self, settings: &[&str]) -> (Rank, [Rank; N]) {
         let mut hub = self.rank(&self.hosts[0], settings);
         let far = &self.hosts[usize::from(self.device != "shm")];
@@ -58,14 +58,25 @@ impl Rig {
         (hub, others)
     }
 
-    fn rank(&self, host: &Host, settings: &[&str]) -> Rank {
+    /// What `tagwire inspect` calls a rank that is the first peer of another.
+    pub fn name_of(&self, rank: &Rank) -> String {
+        match self.api {
+            Api::Provider => "fi_addr 0".into(),
+            _ => format!("process {}", rank.id()),
+        }
+    }
+
+    pub fn rank(&self, host: &Host, settings: &[&str]) -> Rank {
         let mut command = host.command(env!("CARGO_BIN_EXE_scenario-rank"));
         for (name, _) in env::vars().filter(|(name, _)| name.starts_with("TAGWIRE_")) {
             command.env_remove(name);
         }
         command.env("TAGWIRE_DEVICES", self.device);
         for (name, value) in settings.iter().map(|it| it.split_once('=').unwrap()) {
-            command.env(format!("TAGWIRE_{name}"), value);
+            match value {
+                "" => command.env_remove(format!("TAGWIRE_{name}")),
+                _ => command.env(format!("TAGWIRE_{name}"), value),
+            };
         }
         static PROVIDER: OnceLock<PathBuf> = OnceLock::new();
         static PSM2: OnceLock<PathBuf> = OnceLock::new();
@@ -88,6 +99,16 @@ impl Rig {
 fn installed(folder: &str) -> PathBuf {
     let prefix = env::var_os("SCENARIOS_PREFIX").expect("run these with `make scenarios`");
     Path::new(&prefix).join(folder)
+}
+
+/// What the installed command prints, which must succeed.
+pub fn tagwire(arguments: &[&str]) -> String {
+    let output = Command::new(installed("bin/tagwire"))
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 fn adapter(name: &str, library: &str) -> PathBuf {
@@ -176,11 +197,54 @@ impl Rank {
         words
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Waits for a line on stderr that has `text`.
+    #[track_caller]
+    pub fn await_complaint(&self, text: &str) -> String {
+        Self::await_complaint_of_any(&[self], text)
+    }
+
+    #[track_caller]
+    pub fn await_complaint_of_any(ranks: &[&Self], text: &str) -> String {
+        await_text(text, || {
+            let lines = ranks.iter().flat_map(|rank| rank.complaints.try_iter());
+            let mut lines = lines.inspect(|line| eprintln!("{line}"));
+            lines.find(|line| line.contains(text)).unwrap_or_default()
+        })
+    }
+
+    /// Waits until what `tagwire inspect` says of these ranks has `text`.
+    #[track_caller]
+    pub fn await_report(ranks: &[&Self], text: &str) -> String {
+        let ids: Vec<_> = ranks.iter().map(|rank| rank.id().to_string()).collect();
+        let words: Vec<_> = ["inspect"]
+            .into_iter()
+            .chain(ids.iter().map(|id| &**id))
+            .collect();
+        await_text(text, || tagwire(&words))
+    }
+
     /// The most bytes of memory that it has had.
     pub fn peak_memory(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
         let mut words = status.split_once("VmHWM:").unwrap().1.split_whitespace();
         words.next().unwrap().parse::<usize>().unwrap() << 10
+    }
+}
+
+#[track_caller]
+fn await_text(text: &str, mut look: impl FnMut() -> String) -> String {
+    let start = Instant::now();
+    loop {
+        let seen = look();
+        if seen.contains(text) {
+            return seen;
+        }
+        assert!(start.elapsed() < DEADLINE / 2, "no {text:?} in {seen:?}");
+        thread::sleep(Duration::from_millis(100));
     }
 }
 

@@ -1,5 +1,6 @@
 //! What many peers and many messages cost. `SIZE` replaces a test's own count of them.
 
+mod collectives;
 mod growth;
 mod heap;
 mod mirror;
