@@ -42,7 +42,7 @@ pub struct Ring {
     /// The blocks of the longest packet.
     longest: usize,
     next: usize,
-    /// Blocks written, modulo the counter's range.
+    /// Blocks written, of which only the low bits count.
     filled: usize,
     /// Credits that we know to be free; the card may have returned more.
     free: usize,
@@ -117,9 +117,21 @@ impl Ring {
         for _ in 0..self.blocks {
             let place = self.advance(1);
             // SAFETY: `new` checked that the view is aligned and holds the ring.
-            unsafe { (self.store)(self.first.span().start.add(place), &[[0; BLOCK]]) };
+            unsafe { (self.store.one)(self.first.span().start.add(place), &[0; BLOCK]) };
             fence::flush_combined();
         }
+    }
+
+    /// Sends a packet that is a single block, unless credits are so short that it would have to
+    /// look or ask for more.
+    #[inline(always)]
+    pub fn send_if_roomy(&mut self, first: impl FnOnce() -> [u64; 8]) -> bool {
+        let is_roomy = self.free > self.longest;
+        if is_roomy {
+            self.start_packet(1, first());
+            fence::flush_combined();
+        }
+        is_roomy
     }
 
     /// Sends a packet that is a single block. `first` makes it, and is told whether the packet
@@ -177,12 +189,17 @@ impl Ring {
             self.await_credits(blocks)?;
             ask = self.free < blocks + self.longest;
         }
-        self.free -= blocks;
-        self.filled = (self.filled + blocks) % COUNTER_RANGE;
-        let (block, place) = (zerocopy::transmute!(first(ask)), self.advance(1));
-        // SAFETY: `new` checked that the view is aligned and holds the ring.
-        unsafe { (self.store)(self.first.span().start.add(place), &[block]) };
+        self.start_packet(blocks, first(ask));
         Ok(())
+    }
+
+    #[inline(always)]
+    fn start_packet(&mut self, blocks: usize, first: [u64; 8]) {
+        self.free -= blocks;
+        self.filled = self.filled.wrapping_add(blocks);
+        let (block, place) = (zerocopy::transmute!(first), self.advance(1));
+        // SAFETY: `new` checked that the view is aligned and holds the ring.
+        unsafe { (self.store.one)(self.first.span().start.add(place), &block) };
     }
 
     #[inline(always)]
@@ -192,7 +209,7 @@ impl Ring {
             (run, blocks) = blocks.split_at(blocks.len().min(self.blocks - self.next));
             let place = self.advance(run.len());
             // SAFETY: `new` checked the view, and the run ends no later than the ring.
-            unsafe { (self.store)(self.body.span().start.add(place), run) };
+            unsafe { (self.store.many)(self.body.span().start.add(place), run) };
         }
     }
 

@@ -7,22 +7,49 @@ use super::BLOCK;
 ///
 /// # Safety
 /// The pointer is aligned to 8 bytes, and writable for all the blocks.
-pub(super) type Store = unsafe fn(*mut u8, &[[u8; BLOCK]]);
+#[derive(Clone, Copy)]
+pub(super) struct Store {
+    pub one: unsafe fn(*mut u8, &[u8; BLOCK]),
+    pub many: unsafe fn(*mut u8, &[[u8; BLOCK]]),
+}
+
+/// The [`Store`] that stores each `$word` by `$store`, with these attributes on its functions.
+macro_rules! store_by {
+    ($(#[$attribute:meta])* $word:ty, |$to:ident, $value:ident| $store:expr) => {{
+        $(#[$attribute])*
+        #[inline]
+        unsafe fn one(to: *mut u8, block: &[u8; BLOCK]) {
+            for index in 0..BLOCK / size_of::<$word>() {
+                // SAFETY: the caller's promise, and the word lies within the block.
+                unsafe {
+                    let $to = to.cast::<$word>().add(index);
+                    let $value = block.as_ptr().cast::<$word>().add(index).read_unaligned();
+                    $store;
+                }
+            }
+        }
+
+        $(#[$attribute])*
+        unsafe fn many(to: *mut u8, blocks: &[[u8; BLOCK]]) {
+            for (index, block) in blocks.iter().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe { one(to.add(index * BLOCK), block) };
+            }
+        }
+
+        Store { one, many }
+    }};
+}
+
+const BY_WORDS: Store = store_by!(u64, |to, word| to.write_volatile(word));
 
 pub(super) fn widest() -> Store {
-    available().next().unwrap_or(by_words)
+    available().next().unwrap_or(BY_WORDS)
 }
 
 /// The ways that this CPU has, widest first.
 fn available() -> impl Iterator<Item = Store> {
-    cpu::wide().into_iter().flatten().chain([by_words as Store])
-}
-
-unsafe fn by_words(to: *mut u8, blocks: &[[u8; BLOCK]]) {
-    for (index, word) in blocks.as_flattened().as_chunks().0.iter().enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe { (to.cast::<u64>().add(index)).write_volatile(u64::from_ne_bytes(*word)) };
-    }
+    cpu::wide().into_iter().flatten().chain([BY_WORDS])
 }
 
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(miri)))]
@@ -33,29 +60,24 @@ mod cpu {
     use super::{BLOCK, Store};
 
     /// The store is written out, since the compiler may split a volatile one.
-    macro_rules! store_by {
-        ($name:ident, $feature:literal, $vector:ty, $class:ident, $instruction:literal) => {
-            #[target_feature(enable = $feature)]
-            unsafe fn $name(mut to: *mut u8, blocks: &[[u8; BLOCK]]) {
-                for part in blocks.iter().flat_map(|it| it.chunks_exact(size_of::<$vector>())) {
-                    // SAFETY: the caller's promise, and `part` is one vector.
-                    unsafe {
-                        asm!(
-                            concat!($instruction, " [{}], {}"),
-                            in(reg) to,
-                            in($class) part.as_ptr().cast::<$vector>().read_unaligned(),
-                            options(nostack, preserves_flags),
-                        );
-                        to = to.add(part.len());
-                    }
-                }
-            }
+    macro_rules! by_vectors {
+        ($feature:literal, $vector:ty, $class:ident, $instruction:literal) => {
+            store_by!(
+                #[target_feature(enable = $feature)]
+                $vector,
+                |to, vector| asm!(
+                    concat!($instruction, " [{}], {}"),
+                    in(reg) to,
+                    in($class) vector,
+                    options(nostack, preserves_flags),
+                )
+            )
         };
     }
 
-    store_by!(by_64, "avx512f", __m512i, zmm_reg, "vmovdqu64");
-    store_by!(by_32, "avx", __m256i, ymm_reg, "vmovdqu");
-    store_by!(by_16, "sse2", __m128i, xmm_reg, "movdqu");
+    const BY_64: Store = by_vectors!("avx512f", __m512i, zmm_reg, "vmovdqu64");
+    const BY_32: Store = by_vectors!("avx", __m256i, ymm_reg, "vmovdqu");
+    const BY_16: Store = by_vectors!("sse2", __m128i, xmm_reg, "movdqu");
 
     pub fn wide() -> [Option<Store>; 3] {
         const XSAVE_AND_AVX: u32 = 0b11 << 27;
@@ -68,9 +90,9 @@ mod cpu {
         let saved = if has_avx { unsafe { _xgetbv(0) } } else { 0 };
         let has_zmm = saved & ZMM == ZMM && __cpuid_count(7, 0).ebx & AVX512F != 0;
         [
-            has_zmm.then_some(by_64),
-            (saved & YMM == YMM).then_some(by_32),
-            Some(by_16),
+            has_zmm.then_some(BY_64),
+            (saved & YMM == YMM).then_some(BY_32),
+            Some(BY_16),
         ]
     }
 }
@@ -92,7 +114,10 @@ mod tests {
         for store in available() {
             let mut words = [u64::MAX; 26];
             // SAFETY: there is room after the first word.
-            unsafe { store(words.as_mut_ptr().add(1).cast(), &blocks) };
+            unsafe {
+                (store.one)(words.as_mut_ptr().add(1).cast(), &blocks[0]);
+                (store.many)(words.as_mut_ptr().add(9).cast(), &blocks[1..]);
+            }
             assert_eq!(
                 zerocopy::IntoBytes::as_bytes(&words[1..25]),
                 blocks.as_flattened()

@@ -3,6 +3,8 @@
 //! The card leaves 32 bytes of the header to software, and we fill them with the start of the
 //! datagram, so a short one is a single block and needs no eager buffer.
 
+use core::mem::offset_of;
+
 use tagwire_core::header_queue::{CRC, HEADER};
 use tagwire_core::mmio::Field;
 use zerocopy::byteorder::{big_endian as be, little_endian as le};
@@ -132,12 +134,12 @@ pub struct Identity {
     pub partition_key: u16,
 }
 
-/// A first block with everything filled in that all of a context's packets share.
+/// The words of a first block that hold more than inline bytes.
+const SHARED_WORDS: usize = 5;
+
+/// Those, with everything filled in that all of a context's packets share.
 #[derive(Clone, Copy)]
-pub(super) struct Template {
-    control: u64,
-    header: Header,
-}
+pub(super) struct Template([u64; SHARED_WORDS]);
 
 impl Template {
     pub(super) fn new(identity: &Identity, subcontext: u8, path: &Path) -> Self {
@@ -147,18 +149,18 @@ impl Template {
         let kdeth = kdeth::VERSION.put(1)
             | kdeth::SOURCE.put(identity.context.into())
             | kdeth::SUBCONTEXT.put(subcontext.into());
-        Self {
-            control: pbc::LANE.put(path.lane.into()) | pbc::CHANNEL_HIGH.put(channel >> 4),
-            header: Header {
-                link: (link as u16).into(),
-                source: path.lid.into(),
-                operation: operation.into(),
-                target: (bth::QUEUE_PAIR.put(identity.queue_pair.into()) as u32).into(),
-                kdeth: (kdeth as u32).into(),
-                job_key: identity.job_key.into(),
-                ..transmute!([0u8; HEADER])
-            },
-        }
+        let control = pbc::LANE.put(path.lane.into()) | pbc::CHANNEL_HIGH.put(channel >> 4);
+        let header = Header {
+            link: (link as u16).into(),
+            source: path.lid.into(),
+            operation: operation.into(),
+            target: (bth::QUEUE_PAIR.put(identity.queue_pair.into()) as u32).into(),
+            kdeth: (kdeth as u32).into(),
+            job_key: identity.job_key.into(),
+            ..transmute!([0u8; HEADER])
+        };
+        let block: [u64; 8] = transmute!(FirstBlock(control.into(), header));
+        Self(core::array::from_fn(|at| block[at]))
     }
 
     /// The first block of a packet with `payload` bytes after it.
@@ -174,24 +176,36 @@ impl Template {
         let dwords = |extra: usize| ((HEADER + padded + extra) / 4) as u64;
         let lengths =
             kdeth::INLINE.put(inline.len as u64) | kdeth::PADDING.put((padded - payload) as u64);
-        let Scattered(sequence, software) = transmute!(inline.bytes);
         let target =
             bth::CONTEXT.put(to.place.context.into()) | bth::SUBCONTEXT.put(to.subcontext.into());
-        let header = Header {
-            destination: to.place.lid.into(),
-            length: (lrh::LENGTH.put(dwords(CRC)) as u16).into(),
-            target: self.header.target | be::U32::new(target as u32),
-            kdeth: self.header.kdeth | le::U32::new(lengths as u32),
-            sequence,
-            software,
-            ..self.header
-        };
-        let control = self.control
-            | pbc::LENGTH.put(dwords(size_of::<u64>()))
+        let control = pbc::LENGTH.put(dwords(size_of::<u64>()))
             | pbc::RETURN_CREDITS.put(return_credits.into());
-        transmute!(FirstBlock(control.into(), header))
+        let Split(sequence, first_software, [a, b, c]) = transmute!(inline.bytes);
+
+        // Whole words stay in registers, where a `Header` would be put together field by field.
+        let mut words = self.0;
+        words[0] |= control.to_le();
+        let mut set = |offset: usize, bytes: u32| {
+            words[1 + offset / 8] |= (u64::from(bytes) << (offset % 8 * 8)).to_le();
+        };
+        let length = lrh::LENGTH.put(dwords(CRC)) as u16;
+        set(
+            offset_of!(Header, destination),
+            to.place.lid.swap_bytes().into(),
+        );
+        set(offset_of!(Header, length), length.swap_bytes().into());
+        set(offset_of!(Header, target), (target as u32).swap_bytes());
+        set(offset_of!(Header, sequence), sequence.get());
+        set(offset_of!(Header, kdeth), lengths as u32);
+        set(offset_of!(Header, software), first_software.get());
+        [words[0], words[1], words[2], words[3], words[4], a, b, c]
     }
 }
+
+/// The inline bytes: two halves of words that they share with other fields, and three whole ones.
+#[derive(FromBytes)]
+#[repr(C)]
+struct Split(le::U32, le::U32, [u64; 3]);
 
 #[derive(IntoBytes)]
 #[repr(C)]
