@@ -92,6 +92,18 @@ impl<D: Device> Station<D> {
         self.write();
     }
 
+    /// Offers `count` short messages of `len` bytes one by one. Any that is refused waits as usual.
+    pub fn send_each(&mut self, line: usize, count: usize, len: usize) {
+        let line = &mut self.lines.all[line];
+        for _ in 0..count {
+            let (head, body) = self.lines.pattern[line.sent % PERIOD..][..len].split_at(len / 2);
+            if line.sent == line.wanted && self.device.send(line.link, head, body) {
+                line.sent += len;
+            }
+            line.wanted += len;
+        }
+    }
+
     /// Whether all that was to be sent on a line has been acknowledged.
     pub fn drained(&mut self, line: usize) -> bool {
         let line = &self.lines.all[line];

@@ -119,6 +119,13 @@ pub trait Carrier: Send {
     /// `receive` may report a [`Fault`]. The packets of a burst are mostly of one length.
     fn send(&mut self, route: Self::Route, packets: &[Packet<'_>]) -> usize;
 
+    /// [`send`](Self::send) for one short packet, which a mapped carrier can do with less code.
+    #[doc(hidden)]
+    #[inline]
+    fn send_short(&mut self, route: Self::Route, packet: Packet<'_>) -> bool {
+        self.send(route, &[packet]) == 1
+    }
+
     /// Sends all of `packets` by a quicker way, or returns false and sends none. They may overtake
     /// what `send` took before, but what it takes later does not overtake them. Whatever is lost on
     /// this way is repeated by `send`, so a link outlives its failure.

@@ -92,6 +92,11 @@ impl<C: Carrier> Carrier for Lossy<C> {
         }
     }
 
+    #[inline(always)]
+    fn send_short(&mut self, route: Self::Route, packet: Packet<'_>) -> bool {
+        (self.percent > 0 && self.drops()) || self.inner.send_short(route, packet)
+    }
+
     #[inline]
     fn send_express(&mut self, route: Self::Route, packets: &[Packet<'_>]) -> bool {
         (C::HAS_EXPRESS && self.percent > 0 && self.drops())

@@ -180,8 +180,11 @@ impl Poller {
     }
 
     pub fn set_polled(&mut self, place: u8, is_wanted: bool) {
-        self.polled &= !(1 << place);
-        self.polled |= u32::from(is_wanted && place != self.primary) << place;
+        match is_wanted {
+            true if place == self.primary => {}
+            true => self.polled |= 1 << place,
+            false => self.polled &= !(1 << place),
+        }
     }
 
     /// Counts a progress, and returns whether it has to look at the clock.

@@ -107,19 +107,10 @@ impl Hfi1 {
         }
     }
 
+    /// Takes two slices and not a `Packet`, so that the caller can keep that in registers.
     #[inline(never)]
-    fn send_each(&mut self, route: Route, packets: &[Packet<'_>]) -> usize {
-        let Some(rail) = self.rails.get_mut(usize::from(route.rail)) else {
-            return packets.len();
-        };
-        for (taken, packet) in packets.iter().enumerate() {
-            match rail.send(route.to, packet) {
-                Ok(true) => {}
-                Ok(false) => return taken,
-                Err(fault) => self.fault = Some((route, fault)),
-            }
-        }
-        packets.len()
+    fn send_apart(&mut self, route: Route, head: &[u8], body: &[u8]) -> bool {
+        self.send(route, &[Packet { head, body }]) == 1
     }
 }
 
@@ -195,14 +186,27 @@ impl Carrier for Hfi1 {
         rail.map_or(MIN_MTU, Context::mtu)
     }
 
-    #[inline(always)]
     fn send(&mut self, route: Route, packets: &[Packet<'_>]) -> usize {
-        if let ([packet], Some(rail)) = (packets, self.rails.get_mut(usize::from(route.rail)))
-            && rail.send_block(route.to, packet)
-        {
-            return 1;
+        let Some(rail) = self.rails.get_mut(usize::from(route.rail)) else {
+            return packets.len();
+        };
+        for (taken, packet) in packets.iter().enumerate() {
+            match rail.send(route.to, packet) {
+                Ok(true) => {}
+                Ok(false) => return taken,
+                Err(fault) => self.fault = Some((route, fault)),
+            }
         }
-        self.send_each(route, packets)
+        packets.len()
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, route: Route, packet: Packet<'_>) -> bool {
+        let is_sent = match self.rails.get_mut(usize::from(route.rail)) {
+            Some(rail) => rail.send_block(route.to, &packet),
+            None => false,
+        };
+        is_sent || self.send_apart(route, packet.head, packet.body)
     }
 
     #[inline]

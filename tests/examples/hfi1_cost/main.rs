@@ -15,8 +15,9 @@ fn main() {
 
     type Side = (Endpoint, Peer);
     const ROUNDS: usize = 50;
-    /// Today's count and a tenth, since the kernel's clock and the CPU's stores differ.
-    const MOST_INSTRUCTIONS: usize = 800;
+    const MOST_INSTRUCTIONS: usize = 400;
+    /// The sends of a burst, whose count includes the poll that does their bookkeeping.
+    const BURST: usize = 64;
 
     fn pass((from, receiver): &mut Side, (to, sender): &mut Side) -> stepper::Cost {
         let request = to.irecv(*sender, 7, vec![0u64]).unwrap();
@@ -24,6 +25,22 @@ fn main() {
         sent.unwrap();
         assert_eq!(to.wait(request).unwrap().1, [42]);
         cost
+    }
+
+    fn burst((from, receiver): &mut Side, (to, sender): &mut Side) -> usize {
+        let ((), cost) = stepper::count(|| {
+            (0..BURST).for_each(|_| from.send(*receiver, 7, &42u64).unwrap());
+            from.progress();
+        });
+        for _ in 0..BURST {
+            let mut value = 0u64;
+            to.recv(*sender, 7, &mut value).unwrap();
+            assert_eq!(value, 42);
+        }
+        // The answer acknowledges them.
+        to.send(*sender, 8, &[0u8]).unwrap();
+        from.recv(*receiver, 8, &mut [0u8]).unwrap();
+        cost.instructions / BURST
     }
 
     in_time(|| {
@@ -38,9 +55,13 @@ fn main() {
         println!("  system calls    {}", cost.system_calls);
         println!("  MMIO stores     {}", cost.stores);
         println!("  64-byte blocks  {}", cost.blocks);
-        assert_eq!((cost.system_calls, cost.blocks), (0, 1));
-        assert!(cost.instructions <= MOST_INSTRUCTIONS, "a send has grown");
+        let mut bursts: Vec<_> = (0..9).map(|_| burst(&mut a, &mut b)).collect();
+        bursts.sort();
+        println!("Each of {BURST} in a row, with the poll after them:");
+        println!("  instructions    {}", bursts[bursts.len() / 2]);
         a.0.abort();
         b.0.abort();
+        assert_eq!((cost.system_calls, cost.blocks), (0, 1));
+        assert!(cost.instructions <= MOST_INSTRUCTIONS, "a send has grown");
     });
 }

@@ -200,6 +200,16 @@ impl Network {
 
     /// A device on a free port.
     pub fn device(&self, port: u32, rails: u8, settings: &Settings) -> Reliable<Port> {
+        self.any_device(port, rails, settings)
+    }
+
+    /// The same, mapped or not.
+    pub fn any_device<const IS_MAPPED: bool>(
+        &self,
+        port: u32,
+        rails: u8,
+        settings: &Settings,
+    ) -> Reliable<Port<IS_MAPPED>> {
         let taken = self.world().mailboxes.insert(port, Mailbox::default());
         assert!(taken.is_none(), "port {port} is in use");
         let network = self.clone();
@@ -229,14 +239,14 @@ impl Platform for Network {
     }
 }
 
-/// The carrier.
-pub struct Port {
+/// The carrier. If it is mapped, as a card is, short sends form trains.
+pub struct Port<const IS_MAPPED: bool = false> {
     network: Network,
     number: u32,
     rails: u8,
 }
 
-impl Drop for Port {
+impl<const IS_MAPPED: bool> Drop for Port<IS_MAPPED> {
     fn drop(&mut self) {
         self.network.kill(self.number);
     }
@@ -252,8 +262,10 @@ pub fn routes(offered: impl IntoIterator<Item = Route>) -> Routes {
     routes
 }
 
-impl Carrier for Port {
+impl<const IS_MAPPED: bool> Carrier for Port<IS_MAPPED> {
     type Route = Route;
+
+    const IS_MAPPED: bool = IS_MAPPED;
 
     fn name(&self) -> &'static str {
         "simulated"

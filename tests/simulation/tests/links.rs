@@ -18,15 +18,18 @@ const MIB: usize = 1 << 20;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
+type Scene = Stage<false>;
+type MappedScene = Stage<true>;
+
 /// Station `n` is on port `n`.
-struct Scene {
+struct Stage<const IS_MAPPED: bool> {
     network: Network,
     settings: Settings,
-    stations: Vec<Station<Reliable<Port>>>,
+    stations: Vec<Station<Reliable<Port<IS_MAPPED>>>>,
     computing: BTreeSet<usize>,
 }
 
-impl Scene {
+impl<const IS_MAPPED: bool> Stage<IS_MAPPED> {
     fn new(seed: u64, count: u32, rails: u8, weather: Weather, chosen: &[(&str, &str)]) -> Self {
         let mut scene = Self {
             network: Network::new(seed, weather),
@@ -56,8 +59,8 @@ impl Scene {
         self
     }
 
-    fn station(&self, port: u32, rails: u8) -> Station<Reliable<Port>> {
-        let device = self.network.device(port, rails, &self.settings);
+    fn station(&self, port: u32, rails: u8) -> Station<Reliable<Port<IS_MAPPED>>> {
+        let device = self.network.any_device(port, rails, &self.settings);
         Station::new(device, port.into(), Arc::new(self.network.clone()))
     }
 
@@ -119,15 +122,21 @@ impl Scene {
 
 #[test]
 fn streams_survive_any_weather() {
-    streams_in_any_weather(60, 80_000, |_| {});
+    streams_in_any_weather::<false>(60, 80_000, |_| {});
+    streams_in_any_weather::<true>(60, 80_000, |_| {});
 }
 
 #[test]
 fn long_writes_that_run_ahead_survive_any_weather() {
-    streams_in_any_weather(20, 900_000, Station::write_ahead);
+    streams_in_any_weather::<false>(20, 900_000, Station::write_ahead);
+    streams_in_any_weather::<true>(20, 900_000, Station::write_ahead);
 }
 
-fn streams_in_any_weather(seeds: u64, longest: u64, prepare: fn(&mut Station<Reliable<Port>>)) {
+fn streams_in_any_weather<const IS_MAPPED: bool>(
+    seeds: u64,
+    longest: u64,
+    prepare: fn(&mut Station<Reliable<Port<IS_MAPPED>>>),
+) {
     for_seeds(seeds, |seed| {
         let mut random = Random::new(seed);
         let weather = Weather {
@@ -140,11 +149,15 @@ fn streams_in_any_weather(seeds: u64, longest: u64, prepare: fn(&mut Station<Rel
             ..Weather::default()
         };
         let budget = [("TAGWIRE_DATAGRAM_BUFFERS", random.pick(&["32K", "32M"]))];
-        let mut scene = Scene::new(seed, 2, random.pick(&[1, 3]), weather, &budget).joined();
+        let mut scene = Stage::new(seed, 2, random.pick(&[1, 3]), weather, &budget).joined();
         scene.stations.iter_mut().for_each(prepare);
         for _ in 0..40 {
             let count = 1 + random.pick(&[20, 3000, longest]) * random.below(100) / 100;
             scene.stations[random.pick(&[0, 1])].send(0, count as usize);
+            if random.chance(50) {
+                let (count, len) = (random.pick(&[1, 5, 200]), 1 + random.below(64) as usize);
+                scene.stations[random.pick(&[0, 1])].send_each(0, count, len);
+            }
             scene.network.world().weather.cut_rails = [random.pick(&[0, 1, 2, 3, 3, 3])].into();
             scene.pass(Duration::from_micros(random.pick(&[0, 30, 500, 80_000])));
         }
@@ -176,12 +189,15 @@ fn a_long_write_arrives_before_it_is_taken_but_never_ends_so() {
 
 #[test]
 fn a_ping_pong_needs_no_packets_but_its_own() {
-    let mut scene = Scene::pair(1);
+    let mut scene = MappedScene::pair(1);
     scene.pass(MILLISECOND);
     scene.network.world().tape = Some(Vec::new());
     for turn in 0..100 {
         let (from, to) = (turn % 2, 1 - turn % 2);
-        scene.stations[from].send(0, 18);
+        match turn / 2 % 2 {
+            0 => scene.stations[from].send(0, 18),
+            _ => scene.stations[from].send_each(0, 1, 18),
+        }
         scene.until(MILLISECOND, |it| {
             it.line(to).received == it.line(from).wanted
         });
@@ -189,6 +205,26 @@ fn a_ping_pong_needs_no_packets_but_its_own() {
     let tape = scene.network.world().tape.take().unwrap();
     let sizes: Vec<_> = tape.iter().map(|letter| letter.bytes.len()).collect();
     assert_eq!(sizes, [32; 100]);
+}
+
+/// Sends a train of ten whose `lost`th packet vanishes, and says whether all arrive within `limit`.
+fn train_heals(lost: usize, limit: Duration) -> bool {
+    let mut scene = MappedScene::pair(1);
+    scene.transfer(18, SECOND);
+    scene.pass(MILLISECOND);
+    for packet in 0..10 {
+        scene.network.world().weather.loss = if packet == lost { 100 } else { 0 };
+        scene.stations[1].send_each(0, 1, 18);
+    }
+    scene.network.world().weather.loss = 0;
+    scene.run(limit, |it| it.line(0).received == it.line(1).wanted)
+}
+
+#[test]
+fn a_loss_within_a_train_needs_no_timeout_and_one_at_its_end_has_one() {
+    let before_any_timeout = Duration::from_micros(400);
+    assert!((0..7).all(|lost| train_heals(lost, before_any_timeout)));
+    assert!(!train_heals(9, before_any_timeout) && train_heals(9, 3 * MILLISECOND));
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub struct Entry<R> {
 
 pub struct Links<R> {
     pub table: LinkTable<Entry<R>>,
-    /// Those to serve at the end of this poll.
+    /// Those to serve at the end of this poll or, between polls, those that may have a train.
     pub touched: LinkSet,
     pub timers: Timers,
     failing: LinkSet,
@@ -105,7 +105,10 @@ impl<R: Copy + Eq> Links<R> {
     #[inline]
     pub fn open(&mut self, link: Link) -> Option<&mut Stream<R>> {
         let (_, entry) = self.table.live(link)?;
-        entry.stream.as_mut().filter(|_| entry.failure.is_none())
+        match entry.failure {
+            None => entry.stream.as_mut(),
+            Some(_) => None,
+        }
     }
 
     pub fn of_connection(&self, connection: Link) -> Option<Link> {

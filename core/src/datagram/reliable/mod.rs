@@ -1,7 +1,8 @@
 //! The one adapter that makes reliable, ordered links out of a lossy carrier.
 //!
-//! A poll has three steps: take a batch from the carrier (`arrivals`), serve the links that got a
-//! packet or whose timer ended (`stream`), and report the links that are lost.
+//! A poll has four steps: book the trains that have left (`sender`), take a batch from the carrier
+//! (`arrivals`), serve the links that got a packet or whose timer ended (`stream`), and report the
+//! links that are lost.
 
 mod arrivals;
 mod estimates;
@@ -30,6 +31,7 @@ use wire::{Kind, Offer, PingId, TERMS};
 use super::{BUFFERS, Carrier, MAX_ROUTES, Manager, Packet};
 use crate::address::{Address, Routes};
 use crate::device::{AHEAD, Device, Limits, Link, Peer, Sink};
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::settings::Settings;
 use crate::slab::Slab;
 use crate::spare::IfCounting;
@@ -41,6 +43,11 @@ const STRIDE: usize = 64 << 10;
 const BATCHES_BEFORE_TIMERS: usize = 64;
 /// The longest send that tries the short way first.
 const SHORT: usize = 64;
+
+/// Whether short sends go by [`Sender::send_at_once`](sender::Sender::send_at_once).
+const fn runs_trains<C: Carrier>() -> bool {
+    HAS_ROOM_FOR_CODE && (C::IS_MAPPED || C::HAS_EXPRESS)
+}
 
 /// A [`Device`] over a [`Carrier`].
 pub struct Reliable<C: Carrier> {
@@ -102,11 +109,15 @@ impl<C: Carrier> Reliable<C> {
         // With one record, packets still leave one by one when memory has run out.
         let mut segments = Slab::default();
         segments.reserve()?;
+        let mut pool = RingPool::new(budget);
+        if runs_trains::<C>() {
+            pool.let_idle_links_keep_some();
+        }
         let protocol = Protocol {
             manager: Manager::new(settings, TERMS, platform.random()?)?,
             links: Links::new(platform.random()? as u32),
             store: Store {
-                pool: RingPool::new(budget),
+                pool,
                 segments,
                 // A whole window may have to wait for its first packet.
                 share: Share::new(capacity.queue.min(budget / 4)),
@@ -152,14 +163,38 @@ impl<C: Carrier> Reliable<C> {
     /// Appends and sends a few bytes, unless anything unusual stands in the way.
     #[inline(always)]
     fn send_at_once(&mut self, link: Link, parts: [&[u8]; 2]) -> bool {
-        let protocol = &mut self.protocol;
-        let Some(stream) = protocol.links.open(link) else {
+        let links = &mut self.protocol.links;
+        let Some(stream) = links.open(link) else {
             return false;
         };
-        let now = protocol.platform.now();
-        let due = stream.send_at_once(&mut self.carrier, &mut protocol.store, parts, now);
-        due.map(|due| protocol.links.timers.set(link, due))
-            .is_some()
+        let is_sent = stream.send_at_once(&mut self.carrier, parts);
+        if is_sent {
+            links.touched.insert(link);
+        }
+        is_sent
+    }
+
+    /// Whether a poll may have trains to book, and then links to serve.
+    #[inline]
+    fn has_trains(&self) -> bool {
+        runs_trains::<C>() && !self.protocol.links.touched.is_empty()
+    }
+
+    /// Records every train as sent now, and returns that time.
+    fn book_trains(&mut self) -> Instant {
+        let Protocol {
+            platform,
+            links,
+            store,
+            ..
+        } = &mut self.protocol;
+        let now = platform.now();
+        for &link in links.touched.iter() {
+            if let Some(stream) = &mut links.table[link].stream {
+                stream.sender.book::<C>(store, now);
+            }
+        }
+        now
     }
 
     /// Takes what it can of `parts`: first what was lent and has arrived, and then copies.
@@ -351,8 +386,9 @@ impl<C: Carrier> Device for Reliable<C> {
     #[inline]
     fn send(&mut self, link: Link, header: &[u8], payload: &[u8]) -> bool {
         let len = header.len() + payload.len();
-        let is_quick = C::IS_MAPPED || C::HAS_EXPRESS;
-        (is_quick && len <= SHORT && self.send_at_once(link, [header, payload]))
+        (runs_trains::<C>()
+            && (1..=SHORT).contains(&len)
+            && self.send_at_once(link, [header, payload]))
             || self.append(link, header, &[payload], len).0 == len
     }
 
@@ -379,13 +415,15 @@ impl<C: Carrier> Device for Reliable<C> {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let booked = self.has_trains().then(|| self.book_trains());
         let mut arrivals = Arrivals {
             protocol: &mut self.protocol,
             sink,
-            now: None,
+            now: booked,
         };
         let mut worked = self.carrier.receive(&mut arrivals);
-        if worked || arrivals.protocol.links.timers.deadline() != Instant::NEVER {
+        let is_timed = arrivals.protocol.links.timers.deadline() != Instant::NEVER;
+        if worked || is_timed || booked.is_some() {
             let now = arrivals.now();
             self.serve(now);
         }
@@ -424,7 +462,7 @@ impl<C: Carrier> Device for Reliable<C> {
 
     fn arm(&mut self) -> Option<Instant> {
         let Protocol { links, manager, .. } = &self.protocol;
-        if links.any_failing() || self.is_lending {
+        if links.any_failing() || self.is_lending || self.has_trains() {
             return None;
         }
         let deadline = links.timers.deadline().min(manager.deadline());

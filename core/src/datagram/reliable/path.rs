@@ -9,6 +9,7 @@ use core::time::Duration;
 use super::estimates::{Congestion, Mtu, RoundTrip};
 use super::wire::HEADER;
 use crate::Instant;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::slab::{List, Slab};
 
 /// What a packet takes of a receiver's queue, beyond its length.
@@ -20,12 +21,43 @@ const UNANSWERED_PINGS: u8 = 6;
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 
-/// The bytes of one packet that is in flight, or was lost and waits to be sent again.
+/// Short packets that have left one after another, and are recorded later as one [`Segment`].
+#[derive(Clone, Copy, Default)]
+pub struct Train {
+    pub len: usize,
+    pub packets: usize,
+}
+
+impl Train {
+    /// A train of one packet.
+    #[inline]
+    pub fn of(len: usize) -> Self {
+        Self::default().and(len)
+    }
+
+    #[inline(always)]
+    pub fn and(self, len: usize) -> Self {
+        Self {
+            len: self.len + len,
+            packets: self.packets + 1,
+        }
+    }
+
+    #[inline(always)]
+    fn load(self) -> usize {
+        self.len + self.packets * (HEADER + OVERHEAD)
+    }
+}
+
+/// The bytes of a packet or a train that is in flight, or was lost and waits to be sent again.
 #[derive(Clone, Copy)]
 pub struct Segment {
     pub start: u64,
     pub len: u32,
     pub is_resent: bool,
+    /// A train is at most a quarter of a window, so this stays under 2,000.
+    packets: u16,
+    /// Of its last packet.
     serial: u64,
     sent: Instant,
 }
@@ -36,9 +68,26 @@ impl Segment {
         self.start..self.start + u64::from(self.len)
     }
 
+    /// The mean size of its packets.
     #[inline]
     fn size(&self) -> usize {
-        HEADER + self.len as usize
+        match self.packets {
+            packets @ 2.. if HAS_ROOM_FOR_CODE => HEADER + (self.len / u32::from(packets)) as usize,
+            _ => HEADER + self.len as usize,
+        }
+    }
+
+    #[inline]
+    fn load(&self) -> usize {
+        let (len, packets) = (self.len as usize, self.packets.into());
+        Train { len, packets }.load()
+    }
+
+    /// About as many of a train's last bytes as would show an earlier packet to be lost.
+    fn tail(&self) -> Option<Range<u64>> {
+        let Range { end, .. } = self.positions();
+        (u64::from(self.packets) > REORDERING)
+            .then(|| end - REORDERING * (self.size() - HEADER) as u64..end)
     }
 }
 
@@ -130,20 +179,35 @@ impl<R> Path<R> {
         asks
     }
 
-    /// Notes a packet as sent. Without memory for that, it has to be sent again.
+    /// Whether it has room for `train`, and none of its packets would have to ask.
+    #[inline(always)]
+    pub fn takes_quietly(&self, train: Train, window: usize) -> bool {
+        let (limit, load) = (self.limit().min(window), train.load());
+        self.health == Health::Up
+            && self.load + load <= limit
+            && self.unasked.min(self.load) + load < limit / 4
+    }
+
+    /// Counts a train that it [took quietly](Self::takes_quietly), before it is recorded.
+    pub fn note_unasked(&mut self, train: Train) {
+        self.unasked = self.unasked.min(self.load) + train.load();
+    }
+
+    /// Notes packets as sent. Without memory for that, they have to be sent again.
     #[inline]
     pub fn record(
         &mut self,
         segments: &mut Slab<Segment>,
-        (start, len): (u64, usize),
+        (start, train): (u64, Train),
         is_resent: bool,
         now: Instant,
     ) -> bool {
         let segment = Segment {
             start,
-            len: len as u32,
+            len: train.len as u32,
             is_resent,
-            serial: self.serial + 1,
+            packets: train.packets as u16,
+            serial: self.serial + train.packets as u64,
             sent: now,
         };
         let Ok(index) = segments.insert(segment) else {
@@ -154,7 +218,7 @@ impl<R> Path<R> {
         }
         self.flight.push(segments, index);
         (self.serial, self.pause) = (segment.serial, None);
-        self.load += segment.size() + OVERHEAD;
+        self.load += segment.load();
         true
     }
 
@@ -190,7 +254,7 @@ impl<R> Path<R> {
             if have_arrived(segment.positions()) {
                 self.flight.unlink(segments, index);
                 segments.remove(index);
-                self.load -= segment.size() + OVERHEAD;
+                self.load -= segment.load();
                 self.mtu.arrived(segment.size());
                 // So early an answer to a second copy was caused by the first.
                 if !segment.is_resent || now - segment.sent >= self.round_trip.mean() / 2 {
@@ -198,6 +262,8 @@ impl<R> Path<R> {
                 }
             } else if in_order {
                 break;
+            } else if HAS_ROOM_FOR_CODE && segment.tail().is_some_and(&have_arrived) {
+                self.overtaken = self.overtaken.max(segment.serial + 1);
             }
         }
         if self.load == load_before {
@@ -206,7 +272,8 @@ impl<R> Path<R> {
         if let Some(newest) = newest {
             let overtaken = (newest.serial + 1).saturating_sub(REORDERING);
             self.overtaken = self.overtaken.max(overtaken);
-            if !newest.is_resent {
+            // A train that was booked in this very poll left at some unknown time before.
+            if !newest.is_resent && newest.sent < now {
                 self.round_trip.sample(newest.sent, now);
             }
         }
@@ -226,7 +293,7 @@ impl<R> Path<R> {
             let segment = segments[index];
             self.flight.unlink(segments, index);
             lost.push(segments, index);
-            self.load -= segment.size() + OVERHEAD;
+            self.load -= segment.load();
             self.congestion.shrink(segment.serial, self.serial);
             longest = longest.max(segment.size());
         }

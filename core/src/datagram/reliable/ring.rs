@@ -1,4 +1,4 @@
-//! Buffers that a link holds only while it has bytes to keep, from one budget for all links.
+//! Buffers that a link holds while it has bytes to keep, from one budget for all links.
 
 use alloc::vec::Vec;
 use core::mem;
@@ -19,6 +19,8 @@ pub struct RingPool {
     spare_bytes: usize,
     lent_bytes: usize,
     budget: usize,
+    /// While no more than this is lent, idle links keep a smallest buffer.
+    leeway: usize,
 }
 
 impl RingPool {
@@ -28,7 +30,13 @@ impl RingPool {
             spare_bytes: 0,
             lent_bytes: 0,
             budget,
+            leeway: 0,
         }
+    }
+
+    /// Spares a link's next short send the borrowing, as long as that costs the others little.
+    pub fn let_idle_links_keep_some(&mut self) {
+        self.leeway = self.budget / 4;
     }
 
     /// No link gets more than half of what is left, so those who come later get some too.
@@ -99,21 +107,7 @@ impl Ring {
     /// Makes room for `len` bytes from the start of `held`, which is kept. Returns whether it did.
     #[inline]
     pub fn reserve(&mut self, pool: &mut RingPool, held: Range<u64>, len: usize) -> bool {
-        if len <= self.capacity() {
-            return true;
-        }
-        if HAS_ROOM_FOR_CODE && self.capacity() == 0 && len <= SMALLEST {
-            return pool
-                .lend(SMALLEST)
-                .map(|bytes| {
-                    *self = Self {
-                        bytes,
-                        origin: held.start,
-                    }
-                })
-                .is_some();
-        }
-        self.grow(pool, held, len)
+        len <= self.capacity() || self.grow(pool, held, len)
     }
 
     fn grow(&mut self, pool: &mut RingPool, held: Range<u64>, len: usize) -> bool {
@@ -137,6 +131,15 @@ impl Ring {
         pool.take_back(mem::take(&mut self.bytes));
     }
 
+    /// Releases a ring that is empty up to `position`, unless its link may keep it.
+    #[inline]
+    pub fn rest(&mut self, pool: &mut RingPool, position: u64) {
+        match HAS_ROOM_FOR_CODE && self.capacity() == SMALLEST && pool.lent_bytes <= pool.leeway {
+            true => self.origin = position,
+            false => self.release(pool),
+        }
+    }
+
     /// Stores bytes for which there is room.
     #[inline]
     pub fn store(&mut self, position: u64, bytes: &[u8]) {
@@ -150,10 +153,8 @@ impl Ring {
     /// Like [`store`](Self::store), and returns the bytes, unless they would wrap.
     #[inline(always)]
     pub fn store_unbroken(&mut self, position: u64, [first, second]: [&[u8]; 2]) -> Option<&[u8]> {
-        let index = self.index(position);
-        let place = self
-            .bytes
-            .get_mut(index..index + first.len() + second.len())?;
+        let index = (position - self.origin) as usize & self.capacity().wrapping_sub(1);
+        let place = (self.bytes).get_mut(index..index + first.len() + second.len())?;
         let (front, back) = place.split_at_mut(first.len());
         copy_slice(first, front);
         copy_slice(second, back);

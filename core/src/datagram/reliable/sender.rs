@@ -5,20 +5,24 @@
 //! long write are instead *lent*: sent from the caller's buffer, ahead of `written`, and taken
 //! without a copy once they are acknowledged. Whatever ends the loan (a loss, a full window, the end
 //! of the buffer, a caller that was away) has the rest copied as usual.
+//!
+//! Where a packet costs only a few stores, reading the clock and recording the packet would cost
+//! more than sending it. So short ones join a *train*, which is booked when the link is next used.
 
 use core::ops::Range;
 use core::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::Store;
-use super::path::{OVERHEAD, Path};
+use super::path::{OVERHEAD, Path, Train};
 use super::rails::PathSet;
 use super::ring::{GUARANTEED, Ring, RingPool};
 use super::wire::{HEADER, Header, Kind, MAX_WINDOW, MIN_WINDOW, Place, Run, START, Stamp};
+use super::{Store, runs_trains};
 use crate::datagram::{Carrier, MAX_BURST, Packet};
 use crate::device::AHEAD;
 use crate::link::Silence;
+use crate::memory::HAS_ROOM_FOR_CODE;
 use crate::slab::List;
 use crate::{Instant, Result, error};
 
@@ -40,6 +44,8 @@ pub struct Sender<R> {
     written: u64,
     /// How far beyond `acked` the receiver lets us send.
     window: usize,
+    /// The last bytes sent, which their path does not know of yet.
+    train: Train,
     /// Segments to send again.
     pub lost: List,
     /// Until this is acknowledged, packets may be in flight out of order.
@@ -73,6 +79,7 @@ impl<R: Copy + Eq> Sender<R> {
             sent: START,
             written: START,
             window: 0,
+            train: Train::default(),
             lost: List::default(),
             repaired: START,
             plain_until: START + 1,
@@ -131,6 +138,7 @@ impl<R: Copy + Eq> Sender<R> {
         store: &mut Store,
         bytes: &[u8],
     ) -> bool {
+        self.book::<C>(store, outlet.now);
         let was_away = (self.lent_at.take()).is_some_and(|then| outlet.now - then > PROMPT_RETURN);
         let start = self.sent;
         if was_away || self.has_backlog() || bytes.len() <= (start - self.written) as usize + AHEAD
@@ -190,6 +198,7 @@ impl<R: Copy + Eq> Sender<R> {
         store: &mut Store,
         more: bool,
     ) -> bool {
+        self.book::<C>(store, outlet.now);
         let mut any = false;
         while self.has_backlog()
             && let Some(count) = self.transmit_burst(outlet, store, more, &[])
@@ -199,54 +208,60 @@ impl<R: Copy + Eq> Sender<R> {
         any
     }
 
-    /// Appends a few bytes and sends them as one packet on the first path, or returns `None` having
-    /// appended nothing. Returns when that path needs a ping.
+    /// Appends a few bytes and sends them as one more packet of the train on the first path, or
+    /// returns false having appended nothing.
     #[inline(always)]
     pub fn send_at_once<C: Carrier<Route = R>>(
         &mut self,
-        outlet: &mut Outlet<'_, C>,
-        store: &mut Store,
+        carrier: &mut C,
+        header: impl FnOnce(u64) -> Header,
         parts: [&[u8]; 2],
-    ) -> Option<Instant> {
-        let (position, len, now) = (self.written, parts[0].len() + parts[1].len(), outlet.now);
+    ) -> bool {
+        let (position, len) = (self.written, parts[0].len() + parts[1].len());
         // Neither a backlog nor lent bytes.
         let is_clear = self.sent == position && self.lost.is_empty();
-        let (size, may_overtake) = (self.held() + len, self.may_overtake::<C>());
-        let path = self.rails.paths_mut().first_mut()?;
-        let is_usual = is_clear
-            && len > 0
-            && size <= MIN_WINDOW
-            && path.room(self.window, now) > 0
-            && !path.mtu.has_expired(now)
-            && store.segments.has_room()
-            && self
-                .ring
-                .reserve(&mut store.pool, self.acked..position, size);
-        let body = is_usual.then(|| self.ring.store_unbroken(position, parts))??;
-        let kind = match path.should_ask(len + OVERHEAD, self.window) {
-            true => Kind::UrgentData,
-            false => Kind::Data,
+        let fits = is_clear
+            && (position - self.acked) as usize + len <= self.ring.capacity().min(self.window);
+        let may_overtake = self.may_overtake::<C>();
+        let route = match self.rails.paths().first() {
+            Some(path) if fits && path.takes_quietly(self.train.and(len), self.window) => {
+                path.route
+            }
+            _ => return false,
         };
-        let header = outlet.stamp.header(
-            kind,
-            Place {
-                position,
-                ack: outlet.ack,
-            },
-        );
+        let Some(body) = self.ring.store_unbroken(position, parts) else {
+            return false;
+        };
+        let header = header(position);
         let head = header.as_bytes();
-        let packets = &[Packet { head, body }];
-        let is_express = may_overtake && outlet.carrier.send_express(path.route, packets);
-        if !is_express && outlet.carrier.send(path.route, packets) == 0 {
-            path.pause(now);
-            return None;
+        let packet = Packet { head, body };
+        let is_express = may_overtake && carrier.send_express(route, &[packet]);
+        if !is_express && !carrier.send_short(route, packet) {
+            return false;
         }
-        path.record(&mut store.segments, (position, len), false, now);
+        self.train = self.train.and(len);
         self.written += len as u64;
         self.sent = self.written;
-        let ping_due = path.ping_due();
         self.note_way::<C>(is_express);
-        Some(ping_due)
+        true
+    }
+
+    /// Records the train, if there is one. That must come before anything else that is sent or
+    /// acknowledged.
+    #[inline]
+    pub fn book<C: Carrier>(&mut self, store: &mut Store, now: Instant) {
+        if runs_trains::<C>()
+            && self.train.packets > 0
+            && let Some(path) = self.rails.paths_mut().first_mut()
+        {
+            let train = core::mem::take(&mut self.train);
+            let start = self.sent - train.len as u64;
+            path.note_unasked(train);
+            if !path.record(&mut store.segments, (start, train), false, now) {
+                self.sent = start;
+                path.pause(now);
+            }
+        }
     }
 
     /// Whether new bytes may be sent express.
@@ -325,7 +340,7 @@ impl<R: Copy + Eq> Sender<R> {
 
         let mut done = 0;
         for piece in bytes.chunks(body).take(taken) {
-            let place = (start + done as u64, piece.len());
+            let place = (start + done as u64, Train::of(piece.len()));
             if !path.record(&mut store.segments, place, resending.is_some(), outlet.now) {
                 break;
             }
@@ -387,7 +402,7 @@ impl<R: Copy + Eq> Sender<R> {
             path.find_losses(segments, &mut self.lost, now);
         }
         if self.is_idle() {
-            self.ring.release(&mut store.pool);
+            self.ring.rest(&mut store.pool, acked);
         }
     }
 
@@ -414,6 +429,9 @@ impl<R: Copy + Eq> Sender<R> {
     /// Gives up whatever is not acknowledged.
     pub fn release(&mut self, store: &mut Store) {
         self.acknowledge(store, self.end(), &[], Instant(0));
+        if HAS_ROOM_FOR_CODE {
+            self.ring.release(&mut store.pool);
+        }
     }
 }
 

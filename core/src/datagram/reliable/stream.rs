@@ -171,29 +171,25 @@ impl<R: Copy + Eq> Stream<R> {
         has_sent
     }
 
-    /// As [`Sender::send_at_once`]. Returns when the link is next [`due`](Self::due).
+    /// As [`Sender::send_at_once`].
     #[inline(always)]
     pub fn send_at_once<C: Carrier<Route = R>>(
         &mut self,
         carrier: &mut C,
-        store: &mut Store,
         parts: [&[u8]; 2],
-        now: Instant,
-    ) -> Option<Instant> {
-        let mut outlet = Outlet {
+    ) -> bool {
+        let ack = self.receiver.next();
+        let is_sent = self.sender.send_at_once(
             carrier,
-            stamp: &self.outgoing,
-            ack: self.receiver.next(),
-            now,
-        };
-        let ping_due = self.sender.send_at_once(&mut outlet, store, parts)?;
-        if self.ack_due > now {
+            #[inline(always)]
+            |position| self.outgoing.header(Kind::Data, Place { position, ack }),
+            parts,
+        );
+        // An acknowledgement with more to report has left by the end of the poll that made it due.
+        if is_sent {
             self.ack_due = Instant::NEVER;
         }
-        Some(match self.sender.rails.paths() {
-            [_] => ping_due.min(self.ack_due),
-            _ => self.due(now),
-        })
+        is_sent
     }
 
     /// Does whatever is due.

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::datagram::MIN_MTU;
@@ -59,12 +59,6 @@ struct U24([u8; 3]);
 
 impl U24 {
     #[inline]
-    fn low_bits(value: u64) -> Self {
-        let [a, b, c, ..] = value.to_le_bytes();
-        Self([a, b, c])
-    }
-
-    #[inline]
     fn get(self) -> u32 {
         let [a, b, c] = self.0;
         u32::from_le_bytes([a, b, c, 0])
@@ -87,6 +81,11 @@ pub struct Header {
     ack: U24,
     check: U32,
 }
+
+/// A [`Header`], as it is put together.
+#[derive(IntoBytes)]
+#[repr(C)]
+struct Words(U64, U16, U32);
 
 impl Header {
     /// The receiver's number for the link.
@@ -120,15 +119,16 @@ impl Stamp {
         Self { key, link }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn header(&self, kind: Kind, place: Place) -> Header {
-        Header {
-            kind: kind as u8,
-            link: U24::low_bits(self.link.into()),
-            position: U24::low_bits(place.position),
-            ack: U24::low_bits(place.ack),
-            check: self.check(kind as u8, place).into(),
-        }
+        // Made of whole words, which takes a third of the stores.
+        let first = u32::from(kind as u8) | self.link << 8;
+        let places = place.position & 0xff_ffff | place.ack << 24;
+        zerocopy::transmute!(Words(
+            (u64::from(first) | places << 32).into(),
+            ((places >> 32) as u16).into(),
+            self.check(kind as u8, place).into(),
+        ))
     }
 
     /// The place of a genuine header, which lies within 8 MiB of `near`.

@@ -5,7 +5,6 @@ use crate::device::{Device, DeviceList, MAX_INJECT};
 use crate::diagnosis::Event;
 use crate::engine::buffers::{Buffers, Lent};
 use crate::engine::completions::leaves_entry;
-use crate::engine::connection::Connection;
 use crate::engine::credit::{RECORD, Verdict};
 use crate::engine::entry::{Entry, NAMELESS};
 use crate::engine::outgoing::{Outgoing, Work};
@@ -130,16 +129,27 @@ impl<F: Device> Engine<F> {
         payload: &[u8],
         flags: Flags,
     ) -> bool {
-        let is_traced = self.state.local.is_traced();
-        let is_usual = |to: &&mut Connection| {
-            !is_traced && to.tx.has_credit_come() && to.tx.is_clear_for(payload.len(), Some(flags))
-        };
-        let Some(to) = self.state.peers.get_mut(peer).filter(is_usual) else {
-            return false;
-        };
-        let place = to.tx.route().path.device;
+        !self.state.local.is_traced()
+            && self.send_with_credit(peer, envelope, payload, Some(flags)) == Some(true)
+    }
+
+    /// Whether it could send within this call, or `None` before the peer's first credit.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn send_with_credit(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        payload: &[u8],
+        flags: Option<Flags>,
+    ) -> Option<bool> {
+        let tx = &mut self.state.peers.get_mut(peer)?.tx;
+        tx.has_credit_come().then_some(())?;
+        if !tx.is_clear_for(payload.len(), flags) {
+            return Some(false);
+        }
+        let place = tx.route().path.device;
         self.state.poller.set_polled(place, true);
-        to.tx.send_inline(self.devices.at(place), envelope, payload)
+        Some(tx.send_inline(self.devices.at(place), envelope, payload))
     }
 
     /// Sends within this call, if it can. `flags` are those of a send; an inject has none, and no
@@ -151,30 +161,15 @@ impl<F: Device> Engine<F> {
         payload: &[u8],
         flags: Option<Flags>,
     ) -> bool {
-        let state = &mut self.state;
-        state
-            .tables
-            .completions
-            .trace(|| Event::Trying(envelope.key.class()));
-        match state.peers.get_mut(peer).map(|to| &mut to.tx) {
-            Some(tx) if tx.has_credit_come() => {
-                let place = tx.route().path.device;
-                if !tx.is_clear_for(payload.len(), flags) {
-                    return false;
-                }
-                state.poller.set_polled(place, true);
-                tx.send_inline(self.devices.at(place), envelope, payload)
-            }
-            _ => {
-                let tuning = &state.local.tuning;
-                let limit = tuning
-                    .inline_limit
-                    .min(tuning.eager_limit.unwrap_or(usize::MAX));
-                HAS_ROOM_FOR_CODE
-                    && (flags.is_none() || payload.len() <= limit)
-                    && state.send_first(peer, envelope, payload, &mut self.devices)
-            }
+        (self.state.tables.completions).trace(|| Event::Trying(envelope.key.class()));
+        if let Some(is_sent) = self.send_with_credit(peer, envelope, payload, flags) {
+            return is_sent;
         }
+        let tuning = &self.state.local.tuning;
+        let limit = (tuning.inline_limit).min(tuning.eager_limit.unwrap_or(usize::MAX));
+        HAS_ROOM_FOR_CODE
+            && (flags.is_none() || payload.len() <= limit)
+            && (self.state).send_first(peer, envelope, payload, &mut self.devices)
     }
 
     #[inline(never)]

@@ -205,6 +205,7 @@ impl Tx {
     }
 
     /// Sends a message for which the way [is clear](Self::is_clear_for) now, or returns false.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn send_inline(
         &mut self,
         device: &mut dyn Device,

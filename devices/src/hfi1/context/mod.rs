@@ -178,7 +178,7 @@ impl Context {
         }
     }
 
-    /// Sends a packet that fits one block, or returns false if it cannot now.
+    /// Sends a packet that fits one block, or returns false if anything unusual stands in the way.
     #[inline(always)]
     pub(super) fn send_block(&mut self, to: Party, packet: &Packet<'_>) -> bool {
         let (ring, template) = (&mut self.parts.ring, &self.template);
@@ -186,11 +186,10 @@ impl Context {
         let is_sent = self.state == State::Running
             && inline.push(packet.head)
             && inline.push(packet.body)
-            && (ring.send_block(
+            && ring.send_if_roomy(
                 #[inline(always)]
-                |ask| template.block(to, &inline, 0, ask),
-            ))
-            .is_ok();
+                || template.block(to, &inline, 0, false),
+            );
         if is_sent {
             self.starved_since = None;
         }
