@@ -30,14 +30,16 @@ enum { MOST_INLINE = 256, MOST_PAIRS = 1 << 16, MOST_REGIONS = 1 << 16 };
 struct card {
     struct ibv_device device;
     char options[256];
-    bool is_silent;
+    bool is_silent, drains_late;
     /* What tests may ask for. */
-    long pairs, registrations, relaxed, bytes, atomics, lookups, traffic_class;
+    long pairs, registrations, relaxed, bytes, atomics, lookups, traffic_class, queues;
 };
 
 struct opening {
     struct card *card;
     long pinned, most_pinned;
+    /* Stopped pairs whose last event is still to be fetched. */
+    struct pair *draining;
     struct verbs_context verbs;
 };
 
@@ -86,6 +88,10 @@ struct pair {
     /* The slots of finished requests stay taken until a signalled one has finished. */
     unsigned first, count, unreported;
     long partition;
+    /* The shared buffer that it was filling when it stopped, and the looks until it lets go. */
+    struct receive last;
+    int looks_left;
+    struct pair *next_draining;
 };
 
 extern struct pair *pairs[MOST_PAIRS];
@@ -101,5 +107,7 @@ static inline struct card *card_of(struct ibv_context *context) { return opening
 extern const struct ibv_context_ops fabric_calls;
 /* Puts a pair in the error state, and flushes it. */
 void stop(struct pair *pair);
+/* Reports the shared buffer that a stopped pair still holds, if any. */
+void let_go(struct pair *pair);
 /* Carries out whatever was waiting for a receiver. */
 void run_all(void);

@@ -33,7 +33,22 @@ static void end_send(struct pair *pair, enum ibv_wc_status status) {
     }
 }
 
+/* A card may be in the middle of a message, which is flushed a little later. */
+static void start_draining(struct pair *pair, struct receives *shared) {
+    struct opening *opening = opening_of(pair->qp.context);
+    pair->next_draining = opening->draining;
+    opening->draining = pair;
+    if (!opening->card->drains_late || !shared->count) return;
+    pair->last = take_receive(shared);
+    pair->looks_left = 100;
+}
+
+void let_go(struct pair *pair) {
+    if (pair->last.buffer.length) complete(pair, (struct ibv_wc){.wr_id = pair->last.id, .status = IBV_WC_WR_FLUSH_ERR});
+}
+
 void stop(struct pair *pair) {
+    if (pair->qp.srq && pair->qp.state != IBV_QPS_ERR) start_draining(pair, &((struct shared *)pair->qp.srq)->receives);
     pair->qp.state = IBV_QPS_ERR;
     while (pair->count) end_send(pair, IBV_WC_WR_FLUSH_ERR);
     while (pair->receives.count)

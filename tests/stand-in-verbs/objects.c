@@ -25,6 +25,8 @@ static long number(const struct card *card, const char *name, long otherwise) {
     return option(card, name) ? atol(option(card, name)) : otherwise;
 }
 
+static long longest_queue(const struct card *card) { return number(card, "completions=", (1 << 22) - 1); }
+
 static void *refuse(int code) {
     errno = code;
     return NULL;
@@ -45,6 +47,7 @@ __attribute__((constructor)) static void read_cards(void) {
         snprintf(card->device.name, sizeof card->device.name, "%s", strsep(&text, ":"));
         snprintf(card->options, sizeof card->options, ",%s,", text ? text : "");
         card->is_silent = option(card, "silent");
+        card->drains_late = option(card, "drains-late");
     }
     free(all);
 }
@@ -54,7 +57,7 @@ long stand_in_count(const char *name, const char *what) {
     for (struct card *card = cards; card < cards + card_count; card++) {
 #define COUNT(field) \
     if (!strcmp(name, card->device.name) && !strcmp(what, #field)) return card->field;
-        COUNT(pairs) COUNT(registrations) COUNT(relaxed)
+        COUNT(pairs) COUNT(registrations) COUNT(relaxed) COUNT(queues)
         COUNT(bytes) COUNT(atomics) COUNT(lookups) COUNT(traffic_class)
     }
     abort();
@@ -89,7 +92,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
     struct card *card = card_of(context);
     *attr = (struct ibv_device_attr){
         .vendor_part_id = option(card, "tavor") ? 0x5a44 : 0x101b,
-        .max_cqe = (1 << 22) - 1,
+        .max_cqe = longest_queue(card),
         .max_qp_rd_atom = 16,
         .max_qp_init_rd_atom = 16,
         .atomic_cap = option(card, "coherent") ? IBV_ATOMIC_GLOB : option(card, "no-atomics") ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
@@ -138,7 +141,15 @@ int ibv_close_device(struct ibv_context *context) {
     return 0;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) { return -1; }
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
+    LOCKED;
+    struct pair *pair = opening_of(context)->draining;
+    if (!pair || pair->looks_left-- > 0) return -1;
+    opening_of(context)->draining = pair->next_draining;
+    let_go(pair);
+    *event = (struct ibv_async_event){.element.qp = &pair->qp, .event_type = IBV_EVENT_QP_LAST_WQE_REACHED};
+    return 0;
+}
 
 void ibv_ack_async_event(struct ibv_async_event *event) {}
 
@@ -205,7 +216,9 @@ static long queue_bytes(long entries) { return 64L << (64 - __builtin_clzl(entri
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *name,
                              struct ibv_comp_channel *channel, int vector) {
     LOCKED;
+    if (entries > longest_queue(card_of(context))) return refuse(EINVAL);
     if (!pin(context, queue_bytes(entries))) return refuse(ENOMEM);
+    card_of(context)->queues++;
     struct queue *queue = calloc(1, sizeof *queue);
     queue->cq = (struct ibv_cq){.context = context, .channel = channel, .cqe = entries};
     queue->ring = calloc(entries, sizeof *queue->ring);
@@ -312,6 +325,9 @@ int ibv_destroy_qp(struct ibv_qp *qp) {
         if (entry->qp_num != qp->qp_num) queue->ring[(queue->first + kept++) % queue->cq.cqe] = *entry;
     }
     queue->count = kept;
+    struct pair **place = &opening_of(qp->context)->draining;
+    while (*place && *place != pair) place = &(*place)->next_draining;
+    if (*place) *place = pair->next_draining;
     queue->users--;
     if (qp->srq) ((struct shared *)qp->srq)->users--;
     qp->pd->handle--;

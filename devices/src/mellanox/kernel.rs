@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use tagwire_core::rings::{Bus, CompletionMemory, Generation, Page, Record, Slots};
-use tagwire_core::{Descriptor, Error, Result};
+use tagwire_core::{Descriptor, Error, Result, error};
 
 use crate::rdma::Registrar;
 
@@ -39,18 +39,29 @@ pub trait Kernel: Registrar {
     /// Its doorbell and BlueFlame pages. Endpoints that share the pages share the `Page`.
     fn page(&self) -> Arc<Page<Self::Bus>>;
 
-    /// Makes the one completion queue, with more than `entries` slots.
+    /// Makes the first completion queue, with more than `entries` slots.
     fn create_completion_queue(&mut self, entries: u32) -> Result<CompletionMemory>;
 
-    /// Makes a reliable-connected pair on that queue, ready to take receives, that allows RDMA
-    /// reads and writes and signals only the requests that ask for it. Each ring holds `depth`
+    /// Makes a further one. A kernel that can, and has a descriptor, has `next_event` too.
+    fn add_completion_queue(&mut self, _entries: u32) -> Result<CompletionMemory> {
+        Err(error!(
+            Exhausted,
+            "the completion queue has no room for another queue pair; raise TAGWIRE_RDMA_LINKS"
+        ))
+    }
+
+    /// Makes a reliable-connected pair on the newest queue, ready to take receives, that allows
+    /// RDMA reads and writes and signals only the requests that ask for it. Each ring holds `depth`
     /// requests besides any headroom. Send slots of `send_stride` bytes serve best.
     fn create_pair(&mut self, depth: u32, send_stride: usize) -> Result<PairMemory>;
 
     /// Destroys a pair. Its rings are dropped afterwards.
     fn destroy_pair(&mut self, pair: u32);
 
-    /// What the completion queue's event makes readable. Without one the queue is never armed.
+    /// See [`Adapter::insist_on_end`](crate::rdma::Adapter::insist_on_end).
+    fn insist_on_end(&mut self, _pair: u32) {}
+
+    /// What the completion queues' events make readable. Without one they are never armed.
     fn descriptor(&self) -> Option<Descriptor> {
         None
     }
@@ -58,6 +69,11 @@ pub trait Kernel: Registrar {
     /// Clears the descriptor, and returns whether the event had come.
     fn take_event(&mut self) -> bool {
         false
+    }
+
+    /// [`take_event`](Self::take_event), and how many queues were made before the one that had it.
+    fn next_event(&mut self) -> Option<usize> {
+        self.take_event().then_some(0)
     }
 
     /// Why the card has stopped working, if it has and the kernel can tell.

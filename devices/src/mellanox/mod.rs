@@ -10,23 +10,25 @@ pub mod layout;
 #[cfg(any(feature = "model", test))]
 #[doc(hidden)]
 pub mod model;
+mod pins;
+mod queues;
 
 use alloc::sync::Arc;
 
+use spin::Mutex;
 use tagwire_core::address::Routes;
-use tagwire_core::memory::Span;
-use tagwire_core::rings::{
-    ChainedRing, CompletionRing, Generation, MAX_ENTRY, OwnedRing, Page, ReceiveRing,
-};
+use tagwire_core::memory::{Span, try_arc};
+use tagwire_core::rings::{ChainedRing, Generation, MAX_ENTRY, OwnedRing, Page, ReceiveRing};
 use tagwire_core::settings::{Kind, Setting};
-use tagwire_core::{Address, Descriptor, Error, Result, error};
+use tagwire_core::{Address, Descriptor, Error, ErrorKind, Result, error};
 
 pub use encode::encode;
 pub use kernel::{Kernel, PairMemory};
 
+use self::queues::{Queues, Seat};
 use crate::rdma::path::{Port, Steer, Transition};
 use crate::rdma::{
-    Abilities, Access, Adapter, Completions, PRIVATE_LEN, PairFacts, Piece, Registrar,
+    Abilities, Access, Adapter, Completions, PRIVATE_LEN, PairFacts, Piece, Pin, Registrar,
     Registration, Signal, Switchboard, Tuning, Work,
 };
 
@@ -43,12 +45,14 @@ pub static SETTINGS: &[&Setting] = &[&BLUEFLAME];
 
 /// The driver of one endpoint's queues.
 pub struct Mellanox<K: Kernel> {
-    // First, so that the card gives the queue up before its memory goes.
-    kernel: K,
+    // First, so that the card gives the queues up before their memory goes. No message needs it.
+    kernel: Arc<Mutex<K>>,
     generation: Generation,
     page: Arc<Page<K::Bus>>,
-    completions: CompletionRing,
-    armed: bool,
+    queues: Queues,
+    keep: Option<pins::Keep<K>>,
+    descriptor: Option<Descriptor>,
+    largest_request: usize,
 }
 
 enum SendRing {
@@ -59,27 +63,37 @@ enum SendRing {
 /// A queue pair of [`Mellanox`].
 pub struct Pair {
     number: u32,
+    seat: Seat,
     send: SendRing,
     receive: ReceiveRing,
 }
 
 impl<K: Kernel> Mellanox<K> {
-    /// Makes the completion queue.
+    /// Makes the first completion queue.
     pub fn new(mut kernel: K, tuning: &Tuning) -> Result<Self> {
-        let (generation, entries) = (kernel.generation(), tuning.completions());
-        let memory = kernel.create_completion_queue(entries)?;
-        let completions = CompletionRing::new(generation, memory)?;
-        require("completion queue", completions.capacity(), entries)?;
         Ok(Self {
+            queues: Queues::new(&mut kernel, tuning.completions())?,
+            generation: kernel.generation(),
             page: kernel.page(),
-            kernel,
-            generation,
-            completions,
-            armed: false,
+            keep: None,
+            descriptor: kernel.descriptor(),
+            // Bit 31 of a data segment's count would make it an inline one.
+            largest_request: kernel.largest_request().min(1 << 30),
+            kernel: try_arc(Mutex::new(kernel))?,
         })
     }
 
-    fn prepare(&self, memory: PairMemory, depth: u32) -> Result<(Pair, PairFacts)> {
+    /// Has regions and registered buffers stay registered, and not only for one transfer.
+    #[must_use]
+    pub fn keeping_registrations(self) -> Self
+    where
+        K: 'static,
+    {
+        let keep = Some(pins::keep as _);
+        Self { keep, ..self }
+    }
+
+    fn prepare(&self, memory: PairMemory, seat: Seat, depth: u32) -> Result<(Pair, PairFacts)> {
         let (generation, number) = (self.generation, memory.number);
         if !(1..=layout::PAIR_MASK).contains(&number) {
             return Err(error!(Protocol, "a queue pair cannot have number {number}"));
@@ -100,6 +114,7 @@ impl<K: Kernel> Mellanox<K> {
         Ok((
             Pair {
                 number,
+                seat,
                 send,
                 receive,
             },
@@ -122,14 +137,22 @@ impl<K: Kernel> Adapter for Mellanox<K> {
     type Pair = Pair;
 
     fn create_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
-        let memory = self.kernel.create_pair(depth, MAX_ENTRY)?;
+        let mut kernel = self.kernel.lock();
+        let seat = (self.queues).find_seat(&mut *kernel, depth.saturating_mul(2))?;
+        let memory = kernel.create_pair(depth, MAX_ENTRY)?;
         let number = memory.number;
-        (self.prepare(memory, depth)).inspect_err(|_| self.kernel.destroy_pair(number))
+        (self.prepare(memory, seat, depth))
+            .inspect(|_| self.queues.occupy(seat))
+            .inspect_err(|_| kernel.destroy_pair(number))
     }
 
     fn destroy_pair(&mut self, pair: Pair) {
-        self.kernel.destroy_pair(pair.number);
-        self.completions.disown(pair.number);
+        self.kernel.lock().destroy_pair(pair.number);
+        self.queues.vacate(pair.seat, pair.number);
+    }
+
+    fn insist_on_end(&mut self, pair: &Pair) {
+        self.kernel.lock().insist_on_end(pair.number);
     }
 
     #[inline]
@@ -156,92 +179,89 @@ impl<K: Kernel> Adapter for Mellanox<K> {
 
     #[inline]
     fn poll(&mut self, completions: &mut Completions) {
-        while !completions.is_full()
-            && let Some(bytes) = self.completions.take()
-        {
-            let _ = completions.push_back(layout::parse_completion(self.generation, bytes));
-        }
-        self.completions.release(self.page.bus());
+        self.queues.poll(self.page.bus(), completions);
     }
 
     fn arm(&mut self) {
-        if self.kernel.take_event() {
-            self.completions.notified();
-            self.armed = false;
-        }
-        if !core::mem::replace(&mut self.armed, true) {
-            self.completions.arm(self.page.bus());
-        }
+        self.queues.arm(&mut *self.kernel.lock(), self.page.bus());
     }
 
     fn descriptor(&self) -> Option<Descriptor> {
-        self.kernel.descriptor()
+        self.descriptor
     }
 
     fn failure(&mut self) -> Option<Error> {
-        self.kernel.failure()
+        self.kernel.lock().failure()
     }
 
     fn abilities(&self) -> Abilities {
         Abilities {
+            grows: true,
+            pins: self.keep.is_some(),
             needs_spot: self.generation != Generation::Hermon,
             ..Abilities::default()
         }
+    }
+
+    unsafe fn pin(&mut self, span: Span, access: Access, _in_order: bool) -> Result<Pin> {
+        let keep = self.keep.ok_or(ErrorKind::Unsupported)?;
+        // SAFETY: the caller's promise.
+        let registration = unsafe { self.register(span, access)? };
+        keep(&self.kernel, registration)
     }
 }
 
 impl<K: Kernel> Registrar for Mellanox<K> {
     unsafe fn register(&mut self, span: Span, access: Access) -> Result<Registration> {
         // SAFETY: the caller's promise.
-        unsafe { self.kernel.register(span, access) }
+        unsafe { self.kernel.lock().register(span, access) }
     }
 
     fn deregister(&mut self, registration: Registration) {
-        self.kernel.deregister(registration);
+        self.kernel.lock().deregister(registration);
     }
 
     fn largest_request(&self) -> usize {
-        // Bit 31 of a data segment's count would make it an inline one.
-        self.kernel.largest_request().min(1 << 30)
+        self.largest_request
     }
 }
 
 impl<K: Kernel + Steer> Steer for Mellanox<K> {
     fn port(&self) -> Port {
-        self.kernel.port()
+        self.kernel.lock().port()
     }
 
     fn modify_pair(&mut self, pair: u32, transition: &Transition) -> Result<()> {
-        self.kernel.modify_pair(pair, transition)
+        self.kernel.lock().modify_pair(pair, transition)
     }
 }
 
 impl<K: Kernel + Switchboard> Switchboard for Mellanox<K> {
     fn advertise(&mut self, routes: &mut Routes) {
-        self.kernel.advertise(routes);
+        self.kernel.lock().advertise(routes);
     }
 
     fn listen(&mut self, local: &Address) -> Result<()> {
-        self.kernel.listen(local)
+        self.kernel.lock().listen(local)
     }
 
     fn dial(&mut self, pair: u32, remote: &Address, private: &[u8; PRIVATE_LEN]) -> Result<()> {
-        self.kernel.dial(pair, remote, private)
+        self.kernel.lock().dial(pair, remote, private)
     }
 
     fn accept(&mut self, request: u64, pair: u32) -> Result<()> {
-        self.kernel.accept(request, pair)
+        self.kernel.lock().accept(request, pair)
     }
 
     fn reject(&mut self, request: u64) {
-        self.kernel.reject(request);
+        self.kernel.lock().reject(request);
     }
 
     fn hang_up(&mut self, pair: u32) {
-        self.kernel.hang_up(pair);
+        self.kernel.lock().hang_up(pair);
     }
 
     fn next_signal(&mut self) -> Option<Signal> {
-        self.kernel.next_signal()
+        self.kernel.lock().next_signal()
     }
 }

@@ -173,7 +173,9 @@ pub struct Pin {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Abilities {
-    /// The buffers that its shared receive queue holds. With any, it also has `post_change`.
+    /// Whether `create_pair` itself finds room for all the pair's completions, or else fails.
+    pub grows: bool,
+    /// The buffers that its shared receive queue holds. With any, it `grows` and has `post_change`.
     pub shared_slots: u32,
     /// With a shared receive queue, the size of the completion queue.
     pub completions: u32,
@@ -269,6 +271,15 @@ pub trait Adapter: Registrar {
     fn create_sharing_pair(&mut self, _depth: u32) -> Result<(Self::Pair, PairFacts)> {
         Err(ErrorKind::Unsupported.into())
     }
+
+    /// Like `create_sharing_pair`, for a pair that receives nothing.
+    fn create_side_pair(&mut self, depth: u32) -> Result<(Self::Pair, PairFacts)> {
+        self.create_pair(depth)
+    }
+
+    /// Says that no deregistration will cut the pair off from a user's buffer, so `destroy_pair`
+    /// must not leave it to end later, however long that takes.
+    fn insist_on_end(&mut self, _pair: &Self::Pair) {}
 
     /// Adds a buffer to the shared queue. Its completion names `index`, even if its pair is gone.
     ///

@@ -79,6 +79,8 @@ pub(super) struct Channel<A: Adapter> {
     /// Where our probes write, if our card needs that.
     spot: Option<Piece>,
     owes_probe: bool,
+    /// The card has reported an error, and so has stopped the pair.
+    pub is_stopped: bool,
 }
 
 impl<A: Adapter> Channel<A> {
@@ -108,6 +110,7 @@ impl<A: Adapter> Channel<A> {
             wishes: 0,
             spot: None,
             owes_probe: false,
+            is_stopped: false,
         })
     }
 
@@ -116,12 +119,6 @@ impl<A: Adapter> Channel<A> {
         tuning: &Tuning,
     ) -> Result<((A::Pair, PairFacts), Buffers)> {
         let (depth, size, adapter) = (tuning.slots, tuning.slot_size, &mut card.adapter);
-        if card.room.is_tight() {
-            return Err(error!(
-                Exhausted,
-                "the completion queue has no room for more receives"
-            ));
-        }
         let buffers = Buffers::new(adapter, size, depth, Access::empty())?;
         let (mut pair, facts) = match adapter.create_pair(depth) {
             Ok(created) => created,
@@ -134,13 +131,18 @@ impl<A: Adapter> Channel<A> {
             // SAFETY: the buffers outlive the pair, whose queue holds `depth` buffers.
             unsafe { adapter.post_receive(&mut pair, buffers.piece(index, size)) };
         }
-        card.room.take(depth);
         Ok(((pair, facts), buffers))
     }
 
+    /// See [`Adapter::insist_on_end`].
+    pub fn insist_on_end(&self, card: &mut Card<A>) {
+        if !self.is_stopped {
+            card.adapter.insist_on_end(&self.pair);
+        }
+    }
+
     pub fn destroy(self, card: &mut Card<A>, pool: &mut SendBuffers) {
-        let receives = self.own_buffers.as_ref().map_or(0, |_| self.depth);
-        card.destroy_pair(self.pair, self.facts.number, self.in_flight + receives);
+        card.destroy_pair(self.pair, self.facts.number, self.in_flight);
         (self.own_buffers.into_iter()).for_each(|it| it.free(&mut card.adapter));
         for awaited in self.awaited {
             if let Held::Buffer(index) = awaited.held {

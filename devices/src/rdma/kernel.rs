@@ -24,8 +24,8 @@ pub enum Signal {
     Ended(u32, Error),
 }
 
-/// A kernel's connection manager. No method waits for the peer, though `dial` may for the subnet
-/// manager. If the adapter has a descriptor, a signal makes it readable too.
+/// A kernel's connection manager. No method waits for the peer or the subnet manager. If the
+/// adapter has a descriptor, a signal makes it readable too.
 pub trait Switchboard {
     /// Adds what peers need in order to call.
     fn advertise(&mut self, routes: &mut Routes);

@@ -32,7 +32,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         let card = &mut self.cards[0];
         let can_share = card.abilities.shared_slots > 0;
         let budget = match self.tuning.chosen_links {
-            None if can_share => u32::MAX,
+            None if card.abilities.grows => u32::MAX,
             _ => self.tuning.links(),
         };
         if self.departed > 0 && !card.refill() {

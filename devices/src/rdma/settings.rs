@@ -87,8 +87,8 @@ pub(super) static LINKS: Setting = Setting {
     name: "TAGWIRE_RDMA_LINKS",
     kind: Kind::Number(1, 1 << 20),
     default: "",
-    help: "The most peers of an RDMA card. Unset, only the card limits them if it has a shared \
-           receive queue, and else they are 500.",
+    help: "The most peers of an RDMA card. Unset, only the card and the limit on locked memory bound \
+           them.",
 };
 
 static SHARED_SLOTS: Setting = Setting {
@@ -159,8 +159,8 @@ pub static SETTINGS: &[&Setting] = &[
     &RELAXED,
 ];
 
-/// The most links where each has its own receive buffers, unless that is chosen.
-const OWN_BUFFER_LINKS: u32 = 500;
+/// The links that a completion queue is first made for, where each has its own receive buffers.
+const FIRST_LINKS: u32 = 500;
 /// Below this size, copying a buffer costs less than registering it on both sides.
 const WORTH_REGISTERING: usize = 1 << 20;
 
@@ -217,9 +217,14 @@ impl Tuning {
         }
     }
 
-    /// The most links of an endpoint where each has its own receive buffers.
+    /// The most links, if the user has limited them.
+    pub fn link_limit(&self) -> Option<u32> {
+        self.chosen_links
+    }
+
+    /// The links to make room for at the start. An adapter that cannot grow takes no more.
     pub fn links(&self) -> u32 {
-        self.chosen_links.unwrap_or(OWN_BUFFER_LINKS)
+        self.chosen_links.unwrap_or(FIRST_LINKS)
     }
 
     /// The buffers of a shared receive queue, or 0 for none.

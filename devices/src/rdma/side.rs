@@ -90,7 +90,7 @@ impl<A: Adapter> Side<A> {
     ) -> Result<Self> {
         let mut running = VecDeque::new();
         running.try_reserve_exact(depth as usize)?;
-        let (pair, facts) = card.adapter.create_pair(depth)?;
+        let (pair, facts) = card.adapter.create_side_pair(depth)?;
         match describe(&mut card.adapter, facts.number) {
             Ok(end) => Ok(Self {
                 pair,

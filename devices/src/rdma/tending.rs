@@ -85,6 +85,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
                 }
             }
             (Outcome::Failed(syndrome), _) => {
+                channel.is_stopped = true;
                 let name = self.name;
                 return Err(card.adapter.failure().unwrap_or_else(|| match reader {
                     Some(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
@@ -178,6 +179,9 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         };
         let (card, pair) = (&mut self.cards[0], entry.channel.number());
         (self.connector).hang_up(&mut card.adapter, self.platform.now(), pair);
+        if entry.exposures.outlive_clear() || self.direct.is_transferring(link) {
+            entry.channel.insist_on_end(card);
+        }
         entry.channel.destroy(card, &mut self.pools.send);
         self.direct.end_link(card, link);
         entry.exposures.clear(&mut self.cards);

@@ -15,6 +15,7 @@ pub const IBV_WR_RDMA_READ: u32 = 4;
 pub const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
 pub const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
 pub const IBV_QPS_ERR: u32 = 6;
+pub const IBV_EVENT_QP_LAST_WQE_REACHED: u32 = 16;
 pub const IBV_ATOMIC_NONE: u32 = 0;
 pub const IBV_ATOMIC_GLOB: u32 = 2;
 pub const IBV_ACCESS_ON_DEMAND: u32 = 1 << 6;
@@ -100,7 +101,8 @@ pub struct ibv_srq_init_attr {
 #[derive(FromZeros)]
 #[repr(C)]
 pub struct ibv_async_event {
-    element: usize,
+    /// The address of the object that it is about.
+    pub element: usize,
     pub event_type: u32,
 }
 

@@ -87,7 +87,6 @@ pub(super) fn open_card(library: &Library, name: &str) -> Result<Handle<ibv_cont
 
 /// An open card. The fields are dropped in their order, each before what it depends on.
 pub(super) struct Context {
-    pub queue: Handle<ibv_cq>,
     pub channel: Handle<ibv_comp_channel>,
     pub root: Arc<Root>,
 }
@@ -149,7 +148,13 @@ impl Root {
 }
 
 impl Context {
-    pub fn new(library: &Library, root: Arc<Root>, entries: u32) -> Result<Self> {
+    #[inline]
+    pub fn card(&self) -> &ibv_context {
+        // SAFETY: the card is open, and its table of calls does not change.
+        unsafe { &*self.root.card.get() }
+    }
+
+    pub fn new(library: &Library, root: Arc<Root>) -> Result<Self> {
         let (calls, card) = (&library.functions, &root.card);
         // SAFETY: each call gets live objects, and each handle the function that ends its kind.
         unsafe {
@@ -157,25 +162,7 @@ impl Context {
             let what = "create a completion channel";
             let channel = Handle::new(library, what, channel, calls.ibv_destroy_comp_channel)?;
             (library.unblock)((*channel.get()).fd)?;
-
-            let queue = (calls.ibv_create_cq)(
-                card.get(),
-                entries as i32,
-                ptr::null_mut(),
-                channel.get(),
-                0,
-            );
-            let queue = Handle::new(
-                library,
-                "create a completion queue",
-                queue,
-                calls.ibv_destroy_cq,
-            )?;
-            Ok(Self {
-                queue,
-                channel,
-                root,
-            })
+            Ok(Self { channel, root })
         }
     }
 }

@@ -6,11 +6,12 @@
 #[doc(hidden)]
 pub mod abi;
 mod context;
+mod events;
 mod memory;
 mod pairs;
+mod queues;
 
 use alloc::collections::VecDeque;
-use core::mem::MaybeUninit;
 use core::ptr;
 
 use hashbrown::HashTable;
@@ -22,9 +23,11 @@ use zerocopy::FromZeros;
 pub use abi::Functions;
 use abi::*;
 use context::{Context, Handle, Root};
+use events::Events;
 use memory::Region;
+use pairs::Receives;
+use queues::{Queues, Seat};
 
-use crate::rdma::alarm::Alarm;
 use crate::rdma::path::Port;
 use crate::rdma::{
     Abilities, Access, Adapter, Batch, Change, Completion, Completions, Outcome, PairFacts, Piece,
@@ -83,6 +86,7 @@ pub struct Verbs {
     shared: Option<Handle<ibv_srq>>,
     regions: HashTable<Region>,
     everything: Option<Region>,
+    queues: Queues,
     context: Context,
     library: &'static Library,
     port: Port,
@@ -93,14 +97,15 @@ pub struct Verbs {
     inline_choice: usize,
     /// Completions that were taken early, and stand-ins for requests that the library refused.
     backlog: VecDeque<Reported>,
-    alarm: Alarm,
+    events: Events,
 }
 
 /// A queue pair of [`Verbs`].
 pub struct Pair {
     number: u32,
     object: *mut ibv_qp,
-    shares: bool,
+    seat: Seat,
+    receives: Receives,
 }
 
 // SAFETY: libibverbs lets any thread use its objects.
@@ -135,6 +140,7 @@ impl Verbs {
                 .map(|()| tuning.completions())?,
         };
         let abilities = Abilities {
+            grows: true,
             shared_slots: shared.as_ref().map_or(0, |_| slots),
             completions,
             pins: true,
@@ -144,8 +150,11 @@ impl Verbs {
             needs_spot: MTHCA.contains(&limits.vendor_part_id),
         };
         let reads = [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom];
+        let context = Context::new(library, root.clone())?;
+        let (longest, is_shared) = (limits.max_cqe, shared.is_some());
         let mut verbs = Self {
-            context: Context::new(library, root.clone(), completions)?,
+            queues: Queues::new((library, &context), completions, longest, is_shared)?,
+            context,
             pairs: HashTable::new(),
             shared,
             regions: HashTable::new(),
@@ -157,7 +166,7 @@ impl Verbs {
             is_relaxed: tuning.is_relaxed,
             inline_choice: 0,
             backlog: VecDeque::new(),
-            alarm: Alarm::default(),
+            events: Events::default(),
         };
         verbs.everything = tuning
             .on_demand
@@ -170,18 +179,13 @@ impl Verbs {
         Ok(verbs)
     }
 
-    #[inline]
-    fn card(&self) -> &ibv_context {
-        // SAFETY: the card is open, and its table of calls does not change.
-        unsafe { &*self.context.root.card.get() }
-    }
-
     /// # Safety
     /// As for [`Adapter::post`], and `request` is an `ibv_send_wr`.
     #[inline]
     unsafe fn submit(&mut self, pair: &Pair, request: *mut ibv_send_wr) {
         // SAFETY: the caller's promise, and the pair is live.
-        let code = unsafe { (self.card().post_send)(pair.object, request, &mut ptr::null_mut()) };
+        let code =
+            unsafe { (self.context.card().post_send)(pair.object, request, &mut ptr::null_mut()) };
         self.note_refusal(pair, code);
     }
 
@@ -216,31 +220,12 @@ impl Verbs {
     fn empty_queue(&mut self) {
         let mut batch = Batch::new();
         while self.backlog.try_reserve(BATCH).is_ok() {
-            self.take_completions(&mut batch);
+            self.queues.poll(self.context.card(), &mut batch);
             if batch.is_empty() {
                 break;
             }
             self.backlog
                 .extend(core::iter::from_fn(|| batch.pop_front()));
-        }
-    }
-
-    /// Fills an empty batch from the card.
-    #[inline]
-    fn take_completions(&mut self, batch: &mut Batch) {
-        let mut entries = [MaybeUninit::<ibv_wc>::uninit(); BATCH];
-        let (poll, queue) = (self.card().poll_cq, self.context.queue.get());
-        // SAFETY: the queue is live, and there is room for that many entries.
-        let count = unsafe { poll(queue, BATCH as i32, entries.as_mut_ptr().cast()) };
-        for entry in entries.iter().take(count.max(0) as usize) {
-            // SAFETY: the library wrote it.
-            let entry = unsafe { entry.assume_init_ref() };
-            let buffer = (entry.wr_id & SHARED != 0).then_some(entry.wr_id as u32);
-            let mut completion = parse_completion(entry);
-            if buffer.is_some() {
-                completion.pair = entry.qp_num;
-            }
-            _ = batch.push_back(Reported { completion, buffer });
         }
     }
 }
@@ -277,11 +262,15 @@ impl Adapter for Verbs {
     type Pair = Pair;
 
     fn create_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
-        self.make_pair(depth, false)
+        self.make_pair(depth, Receives::Own)
     }
 
     fn create_sharing_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
-        self.make_pair(depth, true)
+        self.make_pair(depth, Receives::Shared)
+    }
+
+    fn create_side_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
+        self.make_pair(depth, Receives::Nothing)
     }
 
     fn destroy_pair(&mut self, pair: Pair) {
@@ -306,7 +295,7 @@ impl Adapter for Verbs {
             sg_list: &mut element,
             num_sge: 1,
         };
-        if let Some((post, queue)) = self.card().post_srq_recv.zip(self.shared.as_ref()) {
+        if let Some((post, queue)) = self.context.card().post_srq_recv.zip(self.shared.as_ref()) {
             // SAFETY: the caller's promise, and the queue is live. It has room, so it refuses only
             // if the card has failed, which `failure` tells.
             unsafe { post(queue.get(), &mut request, &mut ptr::null_mut()) };
@@ -323,8 +312,9 @@ impl Adapter for Verbs {
             num_sge: 1,
         };
         // SAFETY: the caller's promise, and the pair is live.
-        let code =
-            unsafe { (self.card().post_recv)(pair.object, &mut request, &mut ptr::null_mut()) };
+        let code = unsafe {
+            (self.context.card().post_recv)(pair.object, &mut request, &mut ptr::null_mut())
+        };
         self.note_refusal(pair, code);
     }
 
@@ -438,7 +428,7 @@ impl Adapter for Verbs {
     #[inline]
     fn poll_shared(&mut self, batch: &mut Batch) {
         match self.backlog.len().min(BATCH) {
-            0 => self.take_completions(batch),
+            0 => self.queues.poll(self.context.card(), batch),
             count => batch.extend(self.backlog.drain(..count)),
         }
     }
@@ -446,13 +436,13 @@ impl Adapter for Verbs {
     fn arm(&mut self) {
         let (calls, channel) = (&self.library.functions, self.context.channel.get());
         let (mut queue, mut unused) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the channel and its one queue are live.
+        // SAFETY: the channel and its queues are live.
         unsafe {
             while (calls.ibv_get_cq_event)(channel, &mut queue, &mut unused) == 0 {
                 (calls.ibv_ack_cq_events)(queue, 1);
             }
-            (self.card().req_notify_cq)(self.context.queue.get(), 0);
         }
+        self.queues.arm(self.context.card());
     }
 
     fn descriptor(&self) -> Option<Descriptor> {
@@ -461,17 +451,7 @@ impl Adapter for Verbs {
     }
 
     fn failure(&mut self) -> Option<Error> {
-        let (calls, card) = (&self.library.functions, self.context.root.card.get());
-        self.alarm.check(core::iter::from_fn(|| {
-            let mut event = ibv_async_event::new_zeroed();
-            // SAFETY: the card is open, and only an event that it gave is acknowledged.
-            unsafe {
-                ((calls.ibv_get_async_event)(card, &mut event) == 0).then(|| {
-                    (calls.ibv_ack_async_event)(&mut event);
-                    event.event_type
-                })
-            }
-        }))
+        self.take_events()
     }
 }
 

@@ -8,6 +8,7 @@ use zerocopy::FromZeros;
 
 use super::abi::*;
 use super::context::Handle;
+use super::queues::Seat;
 use super::{Pair, Verbs};
 use crate::rdma::path::{Mask, Port, Steer, Transition};
 use crate::rdma::{Access, PairFacts};
@@ -20,12 +21,32 @@ fn hash(number: u32) -> u64 {
     fold(number.into(), 0)
 }
 
+/// Where a pair's receive buffers come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Receives {
+    Own,
+    Shared,
+    Nothing,
+}
+
 impl Verbs {
-    pub(super) fn make_pair(&mut self, depth: u32, shares: bool) -> Result<(Pair, PairFacts)> {
+    pub(super) fn make_pair(
+        &mut self,
+        depth: u32,
+        receives: Receives,
+    ) -> Result<(Pair, PairFacts)> {
         self.pairs.try_reserve(1, |it| hash(it.0))?;
+        let mut seat = Seat::default();
+        if receives == Receives::Own {
+            // Some providers leave the entries of a destroyed pair in its queue.
+            self.empty_queue();
+            seat =
+                (self.queues).find_seat((self.library, &self.context), depth.saturating_mul(2))?;
+        }
+        let shares = receives == Receives::Shared;
         let mut choice = self.inline_choice;
         let (handle, inline) = loop {
-            match self.try_pair(depth, INLINE_SIZES[choice], shares) {
+            match self.try_pair(depth, INLINE_SIZES[choice], shares, seat) {
                 Err(_) if choice + 1 < INLINE_SIZES.len() => choice += 1,
                 result => break result?,
             }
@@ -39,19 +60,27 @@ impl Verbs {
         // SAFETY: the pair is live.
         let (object, number) = (handle.get(), unsafe { (*handle.get()).qp_num });
         (self.pairs).insert_unique(hash(number), (number, handle), |it| hash(it.0));
+        self.queues.occupy(seat);
         Ok((
             Pair {
                 number,
                 object,
-                shares,
+                seat,
+                receives,
             },
             PairFacts { number, inline },
         ))
     }
 
     /// Returns the pair, and how many inline bytes it takes.
-    fn try_pair(&self, depth: u32, inline: u32, shares: bool) -> Result<(Handle<ibv_qp>, usize)> {
-        let (calls, queue) = (&self.library.functions, self.context.queue.get());
+    fn try_pair(
+        &self,
+        depth: u32,
+        inline: u32,
+        shares: bool,
+        seat: Seat,
+    ) -> Result<(Handle<ibv_qp>, usize)> {
+        let (calls, queue) = (&self.library.functions, self.queues.of(seat));
         let shared = self.shared.as_ref().filter(|_| shares);
         let mut wanted = ibv_qp_init_attr {
             qp_context: ptr::null_mut(),
@@ -87,7 +116,8 @@ impl Verbs {
             return;
         };
         let ((_, handle), _) = entry.remove();
-        if pair.shares {
+        self.queues.vacate(pair.seat);
+        if pair.receives == Receives::Shared {
             self.rescue_buffers(&handle);
         }
         self.backlog.retain_mut(|it| {
@@ -107,7 +137,10 @@ impl Verbs {
             state: IBV_QPS_ERR as u8,
             ..Transition::default()
         };
-        _ = self.change(pair, &stop);
+        if self.change(pair, &stop).is_ok() {
+            self.await_last_buffer(pair.get());
+        }
+        self.events.forget(pair.get());
         self.empty_queue();
     }
 

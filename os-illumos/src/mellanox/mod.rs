@@ -3,6 +3,7 @@
 mod abi;
 mod card;
 mod daplt;
+mod dialler;
 mod file;
 mod nexus;
 mod port;
@@ -44,7 +45,7 @@ impl<C: Calls> Cards<C> {
         platform: Arc<dyn Platform>,
     ) -> Result<Box<dyn Device>> {
         let tuning = Tuning::new(settings)?;
-        let adapter = Mellanox::new(self.kernel(settings)?, &tuning)?;
+        let adapter = Mellanox::new(self.kernel(settings)?, &tuning)?.keeping_registrations();
         let connector = KernelConnector::default();
         let device = Rdma::new("mellanox", adapter, connector, tuning, platform)?;
         Ok(try_box(device)?)

@@ -1,6 +1,8 @@
 //! Connections, which only the kernel can make.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tagwire_core::address::{RouteKind, Routes};
 use tagwire_core::{Address, Error, Result, error};
@@ -8,7 +10,8 @@ use tagwire_devices::rdma::{PRIVATE_LEN, Signal, Switchboard};
 use zerocopy::FromZeros;
 
 use super::abi::{self, Event, family, kind};
-use super::daplt::Daplt;
+use super::daplt::{Daplt, Dialling};
+use super::dialler::Dialler;
 use super::file::explain;
 use crate::Calls;
 
@@ -71,6 +74,18 @@ impl<C: Calls> Daplt<C> {
         }
     }
 
+    /// The next call that the kernel would not take.
+    fn next_refusal(&mut self) -> Option<Signal> {
+        loop {
+            let (call, outcome) = self.dialler.as_ref()?.next_outcome()?;
+            if let Some(Dialling::Abandoned(key)) = self.dialling.remove(&call) {
+                self.retire_pair(key, Duration::ZERO);
+            } else if let (Err(error), Some(&pair)) = (outcome, self.calls.get(&call)) {
+                return Some(Signal::Ended(pair, error));
+            }
+        }
+    }
+
     fn signal(&mut self, event: Event) -> Option<Signal> {
         let call = match (event.family, event.kind) {
             (family::REQUEST, _) => return Some(Signal::Request(event.request, event.user)),
@@ -123,7 +138,7 @@ impl<C: Calls> Switchboard for Daplt<C> {
         let guid = routes.find_map(|route| route.try_into().ok().map(u64::from_be_bytes));
         let guid =
             guid.ok_or_else(|| error!(Unreachable, "the peer has no mellanox port under illumos"))?;
-        self.file.control(abi::Connect {
+        let request = abi::Connect {
             pair: pair.key,
             prefix: self.port.facts.prefix,
             guid,
@@ -142,8 +157,17 @@ impl<C: Calls> Switchboard for Daplt<C> {
                 ..FromZeros::new_zeroed()
             },
             ..FromZeros::new_zeroed()
-        })?;
+        };
+        let dialler = match &self.dialler {
+            Some(dialler) => dialler,
+            None => self
+                .dialler
+                .insert(Dialler::start(Arc::downgrade(&self.file))?),
+        };
+        let _ticket = dialler.dial(pair.call, request)?;
         self.calls.insert(pair.call, number);
+        self.dialling
+            .insert(pair.call, Dialling::Wanted { _ticket });
         Ok(())
     }
 
@@ -181,6 +205,9 @@ impl<C: Calls> Switchboard for Daplt<C> {
     fn hang_up(&mut self, _: u32) {}
 
     fn next_signal(&mut self) -> Option<Signal> {
+        if let Some(refusal) = self.next_refusal() {
+            return Some(refusal);
+        }
         loop {
             let event = self.next_event()?;
             if let Some(signal) = self.signal(event) {

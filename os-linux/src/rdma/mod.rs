@@ -72,7 +72,7 @@ pub fn open_mellanox(settings: &Settings, platform: Arc<dyn Platform>) -> Result
     let (_, device) = first_to_open(&ports, |port| {
         let node = uverbs::File::open(&port.choice.node)?;
         let kernel = hermon::Hermon::open(node, &port.choice, &tuning, blueflame)?;
-        let adapter = Mellanox::new(kernel, &tuning)?;
+        let adapter = Mellanox::new(kernel, &tuning)?.keeping_registrations();
         let connector = connector(RouteKind::MELLANOX, Some(port), settings, &platform)?;
         Rdma::new("mellanox", adapter, connector, tuning, platform.clone())
     })?;
@@ -135,7 +135,7 @@ pub fn open_model(
 ) -> Result<Box<dyn Device>> {
     let (tuning, design) = (Tuning::new(settings)?, Design::read(generation, settings)?);
     let chassis = chassis::Socketed::new(design, platform.random()?.max(1))?;
-    let adapter = Mellanox::new(Model::new(chassis)?, &tuning)?;
+    let adapter = Mellanox::new(Model::new(chassis)?, &tuning)?.keeping_registrations();
     let name = match generation {
         Generation::Tavor => "tavor-model",
         Generation::Arbel => "arbel-model",

@@ -14,6 +14,7 @@ use tagwire_devices::rdma::{Access, Registrar, Registration, Signal, Switchboard
 use super::nexus::MOST_COMPLETIONS;
 use super::{Argument, Kernel, Node, PAGE, PREFIX, errno};
 
+pub const CONNECT: u32 = 0x1303;
 const ACCEPT: u32 = 0x1901;
 const CHANNEL_STATE_INVALID: i32 = 402;
 
@@ -181,7 +182,7 @@ impl Kernel {
             0x1201 => self.create_dispatcher(adapter, argument),
             0x1301 => self.create_pair(adapter, argument),
             0x1601 => self.listen(adapter, argument),
-            0x1303 => self.connect(argument),
+            CONNECT => self.connect(argument),
             ACCEPT => self.accept(argument),
             0x1204 => self.poll(adapter, argument),
             0x1305 => return Ok(self.disconnect(key)),
@@ -255,7 +256,7 @@ impl Kernel {
             streams & !0x1f1 == 0 && argument.get::<u64>(20) == 0 && entries <= MOST_COMPLETIONS
         );
         argument.set(0, self.add(adapter, Object::Dispatcher { streams }));
-        // The model has one completion queue, which goes to the dispatcher that takes nothing else.
+        // Only a dispatcher that takes nothing else gets a completion queue of the model.
         if streams != 0x20 {
             return;
         }

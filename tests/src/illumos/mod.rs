@@ -55,6 +55,8 @@ pub struct Machine {
     pub process: Process,
     /// Whether peers leave disconnections unanswered.
     pub silent_peers: bool,
+    /// Whether the subnet manager is yet to answer, so that a call waits in the kernel.
+    pub slow_paths: bool,
     /// Whether all doorbell records are said to lie in one page. The card then misses most.
     pub one_record_page: bool,
 }
@@ -145,6 +147,7 @@ impl StandIn {
                 is_narrow: false,
             },
             silent_peers: false,
+            slow_paths: false,
             one_record_page: false,
         };
         Self(Arc::new(Mutex::new(Kernel {
@@ -343,6 +346,9 @@ unsafe impl Calls for StandIn {
     unsafe fn ioctl(&self, file: RawFd, request: u32, argument: Span) -> io::Result<i32> {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts_mut(argument.start, argument.len) };
+        while request & 0xffff == daplt::CONNECT && self.kernel().machine.slow_paths {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         let (mut kernel, argument) = (self.kernel(), Argument(bytes));
         let node = kernel.files[&file];
         match (kernel.record(format!("ioctl {request:#x}")), node) {

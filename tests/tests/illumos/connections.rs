@@ -38,6 +38,36 @@ fn a_call_that_no_one_takes_says_so() {
 }
 
 #[test]
+fn a_slow_subnet_manager_holds_up_only_the_call() {
+    in_time(|| {
+        fn is_sync<T: Sync>() {}
+        is_sync::<tagwire_os_illumos::mellanox::Daplt<tagwire_tests::illumos::StandIn>>();
+
+        let hosts = ["hermon"; 4].map(Host::new);
+        let [mut caller, mut known, mut new, unwanted] =
+            hosts.each_ref().map(|it| it.endpoint().unwrap());
+        talk(&mut caller, &mut known).unwrap();
+        hosts[0].calls.kernel().machine.slow_paths = true;
+        let [_waiting, (given_up, _send)] = [&new, &unwanted].map(|callee| {
+            let peer = caller.add_peer(&callee.address()).unwrap();
+            (peer, caller.isend(peer, 2, vec![0u8]).unwrap())
+        });
+        talk(&mut caller, &mut known).unwrap();
+        caller.disconnect(given_up);
+        talk(&mut caller, &mut known).unwrap();
+
+        hosts[0].calls.kernel().machine.slow_paths = false;
+        talk(&mut caller, &mut new).unwrap();
+        assert_eq!(hosts[0].count("ioctl 0xda91303"), 2, "the calls made");
+        [caller, known, new, unwanted]
+            .into_iter()
+            .for_each(|it| it.abort());
+        hosts.iter().for_each(Host::assert_holds_nothing);
+        assert_eq!(hosts[0].calls.kernel().abandoned, [""; 0]);
+    });
+}
+
+#[test]
 fn a_pair_that_cannot_be_freed_yet_is_made_harmless_and_goes_later() {
     in_time(|| {
         let host = Host::with(|it| it.silent_peers = true);

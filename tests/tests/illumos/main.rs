@@ -7,4 +7,5 @@ mod connections;
 mod discovery;
 mod faults;
 mod host;
+mod memory;
 mod platform;

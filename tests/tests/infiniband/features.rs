@@ -82,6 +82,8 @@ pub fn known_window(a: &mut Side, b: &mut Side, options: &RegionOptions) -> (Reg
 #[ignore = "needs cards; run by make cards"]
 fn puts_and_gets_finish_while_the_target_computes() {
     let (mut a, mut b) = linked(&options("verbs"));
+    let queues = || is_stand_in().then(|| count("mlx5_0", "queues"));
+    let at_first = queues();
     for options in [
         RegionOptions::default(),
         RegionOptions::default().virtual_addresses(),
@@ -105,6 +107,8 @@ fn puts_and_gets_finish_while_the_target_computes() {
             [99]
         );
     }
+    // The pairs that do this take no room of their own, or 4,096 peers would need 16 MiB of it.
+    assert_eq!(queues(), at_first);
     end([a, b]);
 }
 

@@ -208,7 +208,7 @@ fn verbs_agrees_with_its_header() {
         wr_id, sg_list, num_sge, opcode, send_flags, remote_addr = "wr.atomic.remote_addr",
         compare_add = "wr.atomic.compare_add", swap = "wr.atomic.swap", rkey = "wr.atomic.rkey",
     });
-    c_struct!(check, ibv_async_event = "struct ibv_async_event" { event_type });
+    c_struct!(check, ibv_async_event = "struct ibv_async_event" { element, event_type });
     c_fields!(check, ibv_comp_channel = "struct ibv_comp_channel" { fd });
     c_fields!(check, ibv_mr = "struct ibv_mr" { lkey, rkey });
     c_fields!(check, ibv_qp = "struct ibv_qp" { qp_num });
@@ -256,6 +256,7 @@ fn verbs_agrees_with_its_header() {
         IBV_WR_ATOMIC_CMP_AND_SWP,
         IBV_WR_ATOMIC_FETCH_AND_ADD,
         IBV_QPS_ERR,
+        IBV_EVENT_QP_LAST_WQE_REACHED,
         IBV_ATOMIC_NONE,
         IBV_ATOMIC_GLOB,
         IBV_ACCESS_ON_DEMAND,

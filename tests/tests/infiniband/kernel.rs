@@ -8,9 +8,9 @@ use tagwire_core::memory::Span;
 use tagwire_core::settings::Settings;
 use tagwire_devices::rdma::path::{End, Paths, Steer};
 use tagwire_devices::rdma::{
-    Access, Adapter, Completions, Outcome, Piece, Registrar, Registration, Tuning, Work,
+    Access, Adapter, Completions, Outcome, PairFacts, Piece, Registrar, Registration, Tuning, Work,
 };
-use tagwire_devices::verbs::Verbs;
+use tagwire_devices::verbs::{self, Verbs};
 use tagwire_os_linux::rdma::uverbs::{Context, File};
 use tagwire_os_linux::rdma::{self, Wanted};
 use tagwire_os_posix::wait;
@@ -129,9 +129,8 @@ fn a_pair_made_by_our_calls_serves_rdma() {
         .for_each(|it| requester.card.deregister(it));
 }
 
-#[test]
-#[ignore = "needs Soft-RoCE; run by make cards"]
-fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
+/// Has a pair that `create` makes complete far more than the first completion queue holds.
+fn flooded(create: fn(&mut Verbs, u32) -> tagwire::Result<(verbs::Pair, PairFacts)>) -> Verbs {
     let mut settings = Settings::default();
     settings
         .set("TAGWIRE_RDMA_LINKS", "1")
@@ -139,8 +138,7 @@ fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
         .set("TAGWIRE_RDMA_SLOTS", "8");
     let choice = rdma::choose(&settings, Wanted::AnyCard).unwrap();
     let mut card = rdma::verbs_adapter(&choice, &Tuning::new(&settings).unwrap()).unwrap();
-    // Far deeper than the queue was sized for.
-    let (mut pair, facts) = card.create_pair(64).unwrap();
+    let (mut pair, facts) = create(&mut card, 64).unwrap();
     let end = End::new(&card.port(), facts.number, 1);
     Paths::new(&settings)
         .unwrap()
@@ -151,6 +149,28 @@ fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
         // SAFETY: a probe names no memory, and the pair has room.
         unsafe { card.post(&mut pair, Work::Probe, true) };
     }
+    card
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE; run by make cards"]
+fn a_pair_that_the_first_completion_queue_cannot_hold_gets_another() {
+    let (mut card, mut completed) = (flooded(Verbs::create_pair), 0);
+    crate::rig::until(|| {
+        let mut batch = Completions::new();
+        card.poll(&mut batch);
+        assert!(batch.iter().all(|it| it.outcome == Outcome::Sent));
+        completed += batch.len();
+        completed == 64
+    });
+    assert!(card.failure().is_none());
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE; run by make cards"]
+fn the_kernel_tells_of_a_completion_queue_that_has_failed() {
+    // For such a pair it is the device that keeps count, and here there is none.
+    let mut card = flooded(Verbs::create_side_pair);
     let deadline = Instant::now() + Duration::from_secs(30);
     while card.failure().is_none() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(10));

@@ -151,6 +151,20 @@ fn four_thousand_peers_fit_eight_mebibytes() {
 
 #[test]
 #[ignore = "needs libibverbs-dev; run by make cards"]
+fn without_a_shared_queue_there_is_no_cap_on_peers() {
+    on_stand_in(&[("a:no-srq,completions=32767", ())], |()| {
+        let [mut hub, mut crowd] = [(); 2].map(|()| Node::new(rdma::open_verbs, ""));
+        (0..16).for_each(|_| _ = crowd.connect(&mut hub, 64));
+        assert_eq!(count("a", "queues"), 2 * 3, "for 500, 511 and the rest");
+        for link in hub.log.links.clone() {
+            assert!(hub.device.send(link, &[], &[1; 100]));
+        }
+        hub.serve(&mut crowd, |_, crowd| crowd.log.bytes == 1024 * 100);
+    });
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev; run by make cards"]
 fn peers_that_take_nothing_do_not_starve_the_others() {
     on_stand_in(&[("a", ())], |()| {
         let [mut hub, mut busy, mut live] =
@@ -167,9 +181,13 @@ fn peers_that_take_nothing_do_not_starve_the_others() {
 #[test]
 #[ignore = "needs libibverbs-dev; run by make cards"]
 fn a_link_that_is_cut_takes_no_shared_buffer_with_it() {
-    on_stand_in(&[("a", ())], |()| {
+    on_stand_in(&[("a", ()), ("a:drains-late", ())], |()| {
         let [mut a, mut b] = ["", "4"].map(|slots| Node::new(rdma::open_verbs, slots));
-        for _ in 0..3 {
+        for _ in 0..6 {
+            let idle = a.connect(&mut b, 1)[0];
+            b.device.disconnect(b.log.links.pop().unwrap());
+            a.device.disconnect(idle);
+
             let link = a.connect(&mut b, 1)[0];
             let (mut buffer, theirs) = (vec![0; 1 << 20], b.log.links.pop().unwrap());
             assert!(a.fill(link) > 4);
@@ -223,5 +241,7 @@ fn a_peer_that_would_not_wait_gets_buffers_of_its_own() {
             let (before, sent) = (count("a", "bytes"), old.fill(link) as i64);
             assert!(sent > 20 && count("a", "bytes") - before == sent * 1000);
         }
+        (0..4).for_each(|_| _ = old.connect(&mut new, 64));
+        assert_eq!(count("a", "queues"), 3, "one more, for all such peers");
     });
 }

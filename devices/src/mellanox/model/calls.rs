@@ -125,7 +125,7 @@ impl Card {
                 (Some(Signal::Ended(ours, error)), None)
             }
             (DISCONNECT, Some(pair)) => {
-                if let Some(queue) = &mut self.queue {
+                if let Some(queue) = self.queues.get_mut(pair.queue) {
                     pair.fail(queue, FLUSHED)?;
                 }
                 (

@@ -22,12 +22,12 @@ pub struct Counts {
     pub copies: u64,
 }
 
-/// A model of one card, with one port, one protection domain and one completion queue.
+/// A model of one card, with one port and one protection domain.
 pub struct Card {
     pub(super) design: Design,
     pub(super) guid: u64,
     pub(super) memory: Memory,
-    pub(super) queue: Option<CompletionQueue>,
+    pub(super) queues: Vec<CompletionQueue>,
     pub(super) pairs: BTreeMap<u32, Pair>,
     pub(super) calls: Calls,
     pub(super) outbox: VecDeque<(u64, Vec<u8>)>,
@@ -45,7 +45,7 @@ impl Card {
             design,
             guid,
             memory: Memory::default(),
-            queue: None,
+            queues: Vec::new(),
             pairs: BTreeMap::new(),
             calls: Calls::default(),
             outbox: VecDeque::new(),
@@ -73,7 +73,7 @@ impl Card {
 
     /// Whether its driver should wake.
     pub fn is_interrupting(&self) -> bool {
-        self.queue.as_ref().is_some_and(|queue| queue.event_waits) || self.calls.has_signal()
+        self.queues.iter().any(|queue| queue.event_waits) || self.calls.has_signal()
     }
 
     /// The next packet to send, and the card that it is for.
@@ -168,7 +168,7 @@ impl Card {
                     .doorbell(words)
             }
             0x20 => {
-                let queue = card.queue.as_mut();
+                let queue = (card.queues.iter_mut()).find(|it| it.number == words[0] & 0xff_ffff);
                 queue
                     .ok_or(BadDoorbell("names no completion queue"))?
                     .doorbell(words)

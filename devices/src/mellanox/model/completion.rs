@@ -9,7 +9,7 @@ use super::ring::{RecordMemory, Ring};
 use super::violation::Violation::*;
 use super::violation::{Checked, require};
 
-const NUMBER: u32 = 0x8c;
+const FIRST_NUMBER: u32 = 0x8c;
 /// What the model puts where a card has a code of its maker's.
 const VENDOR_CODE: u8 = 0x4d;
 
@@ -21,6 +21,7 @@ pub(super) enum Ending {
 
 pub(super) struct CompletionQueue {
     generation: Generation,
+    pub number: u32,
     pub ring: Ring,
     pub consumed_record: RecordMemory,
     pub arm_record: RecordMemory,
@@ -34,9 +35,11 @@ pub(super) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub fn new(design: Design, entries: u32) -> Result<(Self, CompletionMemory)> {
+    /// A queue that is made after `earlier` others.
+    pub fn new(design: Design, earlier: usize, entries: u32) -> Result<(Self, CompletionMemory)> {
         let queue = Self {
             generation: design.generation,
+            number: FIRST_NUMBER + earlier as u32,
             ring: Ring::new(
                 (entries + 1).next_power_of_two(),
                 design.completion_stride,
@@ -53,7 +56,7 @@ impl CompletionQueue {
         let has_records = design.generation != Generation::Tavor;
         let record = |it: &RecordMemory| has_records.then(|| it.for_driver()).transpose();
         let memory = CompletionMemory {
-            number: NUMBER,
+            number: queue.number,
             slots: queue.ring.for_driver()?,
             consumed: record(&queue.consumed_record)?,
             arm: record(&queue.arm_record)?,
@@ -112,10 +115,6 @@ impl CompletionQueue {
     }
 
     pub fn doorbell(&mut self, [first, second]: [u32; 2]) -> Checked {
-        require(
-            first & 0xff_ffff == NUMBER,
-            BadDoorbell("names no completion queue"),
-        )?;
         let (sequence, command) = (first >> 28, first >> 24 & 0xf);
         let record = [0, 1].map(|index| self.arm_record.read(index));
         let (is_recorded, unseen) = match (self.generation, command) {
@@ -129,7 +128,7 @@ impl CompletionQueue {
             }
             (Generation::Tavor, 2) => (second == u32::MAX, self.unconsumed()),
             (Generation::Arbel, 2) => (
-                record == [second, NUMBER << 8 | 0x40 | sequence << 3 | 2],
+                record == [second, self.number << 8 | 0x40 | sequence << 3 | 2],
                 self.produced.wrapping_sub(second),
             ),
             (Generation::Hermon, 2) => (

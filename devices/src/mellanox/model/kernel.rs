@@ -102,9 +102,13 @@ impl<C: Chassis> Kernel for Model<C> {
     }
 
     fn create_completion_queue(&mut self, entries: u32) -> Result<CompletionMemory> {
+        self.add_completion_queue(entries)
+    }
+
+    fn add_completion_queue(&mut self, entries: u32) -> Result<CompletionMemory> {
         self.chassis.with(|card| {
-            let (queue, memory) = CompletionQueue::new(card.design, entries)?;
-            card.queue = Some(queue);
+            let (queue, memory) = CompletionQueue::new(card.design, card.queues.len(), entries)?;
+            card.queues.push(queue);
             Ok(memory)
         })
     }
@@ -117,7 +121,8 @@ impl<C: Chassis> Kernel for Model<C> {
                     break self.last_pair;
                 }
             };
-            let (pair, memory) = Pair::new(card.design.generation, number, depth, send_stride)?;
+            let (generation, queue) = (card.design.generation, card.queues.len().saturating_sub(1));
+            let (pair, memory) = Pair::new(generation, number, queue, depth, send_stride)?;
             card.pairs.insert(number, pair);
             Ok(memory)
         })
@@ -132,9 +137,13 @@ impl<C: Chassis> Kernel for Model<C> {
     }
 
     fn take_event(&mut self) -> bool {
+        self.next_event().is_some()
+    }
+
+    fn next_event(&mut self) -> Option<usize> {
         let take = |queue: &mut CompletionQueue| core::mem::take(&mut queue.event_waits);
         self.chassis
-            .with(|card| card.queue.as_mut().is_some_and(take))
+            .with(|card| card.queues.iter_mut().position(take))
     }
 
     fn failure(&mut self) -> Option<Error> {

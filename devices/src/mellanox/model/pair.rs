@@ -31,6 +31,8 @@ pub(super) enum SendQueue {
 
 pub(super) struct Pair {
     pub number: u32,
+    /// The place of its completion queue.
+    pub queue: usize,
     pub state: State,
     /// The card at the other end, or 0.
     pub peer_card: u64,
@@ -48,6 +50,7 @@ impl Pair {
     pub fn new(
         generation: Generation,
         number: u32,
+        queue: usize,
         depth: u32,
         stride: usize,
     ) -> Result<(Self, PairMemory)> {
@@ -77,6 +80,7 @@ impl Pair {
         };
         let pair = Self {
             number,
+            queue,
             state: State::Init,
             peer_card: 0,
             peer_pair: 0,

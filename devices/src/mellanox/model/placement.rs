@@ -36,9 +36,9 @@ fn place(ring: &Ring, record: Option<&RecordMemory>) -> Placement {
 }
 
 impl Card {
-    /// The memory of the completion queue, the ring in it, and the record that arms it.
+    /// The memory of the newest completion queue, the ring in it, and the record that arms it.
     pub fn completion_memory(&self) -> Option<(Region<Dma>, Placement, Option<Region<Dma>>)> {
-        let queue = self.queue.as_ref()?;
+        let queue = self.queues.last()?;
         let has_records = self.design.generation != Generation::Tavor;
         let ring = place(&queue.ring, has_records.then_some(&queue.consumed_record));
         let arm = view(&queue.arm_record.0).filter(|_| has_records);

@@ -123,9 +123,10 @@ struct Working<'a> {
 
 impl Card {
     fn working(&mut self, number: u32) -> Option<Working<'_>> {
+        let pair = self.pairs.get_mut(&number)?;
         Some(Working {
-            pair: self.pairs.get_mut(&number)?,
-            queue: self.queue.as_mut()?,
+            queue: self.queues.get_mut(pair.queue)?,
+            pair,
             memory: &self.memory,
         })
     }
@@ -193,11 +194,10 @@ impl Card {
     pub fn unreachable(&mut self, guid: u64) {
         self.check(|card| {
             card.give_up_calls(guid);
-            let Some(queue) = &mut card.queue else {
-                return Ok(());
-            };
             let waits = |pair: &&mut Pair| pair.peer_card == guid && !pair.running.is_empty();
-            (card.pairs.values_mut().filter(waits)).try_for_each(|pair| pair.fail(queue, RETRIES))
+            (card.pairs.values_mut().filter(waits)).try_for_each(|pair| {
+                (card.queues.get_mut(pair.queue)).map_or(Ok(()), |queue| pair.fail(queue, RETRIES))
+            })
         });
     }
 }

@@ -112,6 +112,10 @@ impl<N: Node> Kernel for Hermon<N> {
     }
 
     fn create_completion_queue(&mut self, entries: u32) -> Result<CompletionMemory> {
+        self.add_completion_queue(entries)
+    }
+
+    fn add_completion_queue(&mut self, entries: u32) -> Result<CompletionMemory> {
         let (count, stride) = ((entries + 1).next_power_of_two(), self.completion_stride);
         let len = count as usize * stride;
         let (memory, [buf_addr, db_addr]) = ring_memory(len)?;
@@ -172,6 +176,10 @@ impl<N: Node> Kernel for Hermon<N> {
 
     fn take_event(&mut self) -> bool {
         self.context.take_event()
+    }
+
+    fn next_event(&mut self) -> Option<usize> {
+        self.context.next_event()
     }
 
     fn failure(&mut self) -> Option<Error> {

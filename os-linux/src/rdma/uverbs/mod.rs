@@ -101,14 +101,15 @@ unsafe fn call<Response: FromBytes>(
     Ok(response)
 }
 
-/// An open card with a protection domain, and in time one completion queue and its pairs.
+/// An open card with a protection domain, and in time completion queues and their pairs.
 pub struct Context<N: Node> {
     node: N,
     async_events: fs::File,
     alarm: Alarm,
     channel: fs::File,
     domain: u32,
-    queue: Option<u32>,
+    /// The handles of the completion queues, oldest first.
+    queues: Vec<u32>,
     /// The number and the handle of each pair.
     pairs: Vec<(u32, u32)>,
     port: Port,
@@ -176,7 +177,7 @@ impl<N: Node> Context<N> {
                 alarm: Alarm::default(),
                 channel,
                 domain: domain.pd_handle,
-                queue: None,
+                queues: Vec::new(),
                 pairs: Vec::new(),
                 port: port.with_attributes(state.lid, state.active_mtu, state.flags, reads),
                 largest_request: state.max_msg_sz as usize,
@@ -189,12 +190,14 @@ impl<N: Node> Context<N> {
         &self.node
     }
 
-    /// Makes the completion queue.
+    /// Makes a completion queue, which later pairs use.
     ///
     /// # Safety
     /// The memory that `driver` names stays valid for as long as the context.
     pub unsafe fn create_queue(&mut self, entries: u32, driver: DriverData<'_>) -> Result<()> {
+        self.queues.try_reserve(1)?;
         let request = ib_uverbs_create_cq {
+            user_handle: self.queues.len() as u64,
             cqe: entries,
             comp_channel: self.channel.as_raw_fd(),
             ..Default::default()
@@ -203,7 +206,7 @@ impl<N: Node> Context<N> {
         // SAFETY: the caller's promise.
         let queue: ib_uverbs_create_cq_resp =
             unsafe { call(&self.node, command, request, driver)? };
-        self.queue = Some(queue.cq_handle);
+        self.queues.push(queue.cq_handle);
         Ok(())
     }
 
@@ -212,8 +215,9 @@ impl<N: Node> Context<N> {
     /// # Safety
     /// The memory that `driver` names stays valid until `destroy_pair`.
     pub unsafe fn create_pair(&mut self, depth: u32, driver: DriverData<'_>) -> Result<u32> {
-        let queue = self
-            .queue
+        let &queue = self
+            .queues
+            .last()
             .ok_or_else(|| error!(Invalid, "a pair needs a completion queue"))?;
         let request = ib_uverbs_create_qp {
             pd_handle: self.domain,
@@ -263,15 +267,22 @@ impl<N: Node> Context<N> {
         }
     }
 
-    /// What the completion queue's events make readable.
+    /// What the completion queues' events make readable.
     pub fn descriptor(&self) -> Descriptor {
         self.channel.as_raw_fd()
     }
 
-    /// Takes an event of the completion queue, if there is one.
+    /// Takes an event of a completion queue, if there is one.
     pub fn take_event(&mut self) -> bool {
+        self.next_event().is_some()
+    }
+
+    /// The same, and returns how many queues were made before that one.
+    pub fn next_event(&mut self) -> Option<usize> {
         let mut event = ib_uverbs_comp_event_desc::default();
-        retry(|| self.channel.read(event.as_mut_bytes())).is_ok_and(|len| len > 0)
+        let len = retry(|| self.channel.read(event.as_mut_bytes())).ok()?;
+        // Despite its name, this is the `user_handle` that the queue was made with.
+        (len > 0).then_some(event.cq_handle as usize)
     }
 
     /// Why the card has stopped working, if the kernel has said so.
@@ -290,7 +301,7 @@ impl<N: Node> Drop for Context<N> {
         while let Some(&(pair, _)) = self.pairs.last() {
             self.destroy_pair(pair);
         }
-        if let Some(cq_handle) = self.queue {
+        for &cq_handle in &self.queues {
             let command = (IB_USER_VERBS_CMD_DESTROY_CQ, "destroy a completion queue");
             let request = ib_uverbs_destroy_cq {
                 cq_handle,

@@ -106,8 +106,15 @@ impl Node {
         chosen
             .iter()
             .for_each(|(name, value)| _ = settings.set(name, value));
-        let (slot, tuning) = (fabric.plug(design), Tuning::new(&settings).unwrap());
-        let adapter = Mellanox::new(Model::new(slot.clone()).unwrap(), &tuning).unwrap();
+        let tuning = Tuning::new(&settings).unwrap();
+        Self::tuned(fabric, design, &tuning, tuning)
+    }
+
+    /// The first completion queue is made for `first`.
+    fn tuned(fabric: &Fabric, design: Design, first: &Tuning, tuning: Tuning) -> Self {
+        let slot = fabric.plug(design);
+        let adapter = Mellanox::new(Model::new(slot.clone()).unwrap(), first).unwrap();
+        let adapter = adapter.keeping_registrations();
         let (clock, connector) = (Arc::new(Clock::default()), KernelConnector::default());
         let mut device = Rdma::new("model", adapter, connector, tuning, clock.clone()).unwrap();
         let mut routes = Routes::default();
@@ -389,6 +396,39 @@ fn a_sleeper_is_interrupted_by_each_message() {
             assert!(b.card.0.with(|card| card.is_interrupting()));
             b.step();
         }
+    }
+}
+
+#[test]
+fn peers_beyond_the_first_completion_queue_get_further_ones() {
+    let mut settings = Settings::default();
+    let open_ended = Tuning::new(settings.set("TAGWIRE_RDMA_SLOTS", "8")).unwrap();
+    let first = Tuning::new(settings.set("TAGWIRE_RDMA_LINKS", "1")).unwrap();
+    for design in GENERATIONS.map(Design::of) {
+        let fabric = Fabric::default();
+        let [mut a, mut b] = [(); 2].map(|()| Node::tuned(&fabric, design, &first, open_ended));
+        let queues = |node: &Node| node.card.0.with(|card| card.queues.len());
+        for _ in 0..3 {
+            let links = [(); 20].map(|()| a.call(&b.address).unwrap());
+            settle(&mut a, &mut b);
+            for link in links {
+                b.log.bytes.clear();
+                assert!(b.device.arm().is_some() && !b.card.0.with(|card| card.is_interrupting()));
+                assert!(a.device.send(link, b"x", &[]));
+                assert!(b.card.0.with(|card| card.is_interrupting()));
+                b.step();
+                assert_eq!(b.log.bytes, b"x");
+            }
+            for link in links {
+                a.device.disconnect(link);
+                settle(&mut a, &mut b);
+                b.log.lost.take().unwrap();
+                b.device.disconnect(link);
+            }
+            settle(&mut a, &mut b);
+        }
+        // They hold 1, 3, 7, 15 and 31 pairs, and the room of those that have left is used again.
+        assert_eq!([queues(&a), queues(&b)], [5; 2]);
     }
 }
 
