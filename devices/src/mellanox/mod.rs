@@ -11,22 +11,24 @@ pub mod layout;
 #[doc(hidden)]
 pub mod model;
 mod pins;
-mod queues;
 
 use alloc::sync::Arc;
 
 use spin::Mutex;
 use tagwire_core::address::Routes;
 use tagwire_core::memory::{Span, try_arc};
-use tagwire_core::rings::{ChainedRing, Generation, MAX_ENTRY, OwnedRing, Page, ReceiveRing};
+use tagwire_core::rings::{
+    ChainedRing, CompletionMemory, CompletionRing, Generation, MAX_ENTRY, OwnedRing, Page,
+    ReceiveRing,
+};
 use tagwire_core::settings::{Kind, Setting};
 use tagwire_core::{Address, Descriptor, Error, ErrorKind, Result, error};
 
 pub use encode::encode;
 pub use kernel::{Kernel, PairMemory};
 
-use self::queues::{Queues, Seat};
 use crate::rdma::path::{Port, Steer, Transition};
+use crate::rdma::queues::{Choice, Queues, Seat};
 use crate::rdma::{
     Abilities, Access, Adapter, Completions, PRIVATE_LEN, PairFacts, Piece, Pin, Registrar,
     Registration, Signal, Switchboard, Tuning, Work,
@@ -49,10 +51,24 @@ pub struct Mellanox<K: Kernel> {
     kernel: Arc<Mutex<K>>,
     generation: Generation,
     page: Arc<Page<K::Bus>>,
-    queues: Queues,
+    queues: Queues<Queue>,
     keep: Option<pins::Keep<K>>,
     descriptor: Option<Descriptor>,
     largest_request: usize,
+}
+
+struct Queue {
+    ring: CompletionRing,
+    is_armed: bool,
+}
+
+impl Queue {
+    /// Returns it with its size.
+    fn new(generation: Generation, memory: CompletionMemory) -> Result<(Self, u32)> {
+        let (ring, is_armed) = (CompletionRing::new(generation, memory)?, false);
+        let size = ring.capacity();
+        Ok((Self { ring, is_armed }, size))
+    }
 }
 
 enum SendRing {
@@ -71,9 +87,12 @@ pub struct Pair {
 impl<K: Kernel> Mellanox<K> {
     /// Makes the first completion queue.
     pub fn new(mut kernel: K, tuning: &Tuning) -> Result<Self> {
+        let (generation, entries) = (kernel.generation(), tuning.completions());
+        let (queue, size) = Queue::new(generation, kernel.create_completion_queue(entries)?)?;
+        require("completion queue", size, entries)?;
         Ok(Self {
-            queues: Queues::new(&mut kernel, tuning.completions())?,
-            generation: kernel.generation(),
+            queues: Queues::new(queue, size)?,
+            generation,
             page: kernel.page(),
             keep: None,
             descriptor: kernel.descriptor(),
@@ -138,7 +157,14 @@ impl<K: Kernel> Adapter for Mellanox<K> {
 
     fn create_pair(&mut self, depth: u32) -> Result<(Pair, PairFacts)> {
         let mut kernel = self.kernel.lock();
-        let seat = (self.queues).find_seat(&mut *kernel, depth.saturating_mul(2))?;
+        let make = |size| Queue::new(self.generation, kernel.add_completion_queue(size)?);
+        let entries = depth.saturating_mul(2);
+        let seat = self.queues.find_seat(entries, Choice::Newest, make)?;
+        require(
+            "completion queue",
+            self.queues.of(seat).ring.capacity(),
+            entries,
+        )?;
         let memory = kernel.create_pair(depth, MAX_ENTRY)?;
         let number = memory.number;
         (self.prepare(memory, seat, depth))
@@ -148,7 +174,8 @@ impl<K: Kernel> Adapter for Mellanox<K> {
 
     fn destroy_pair(&mut self, pair: Pair) {
         self.kernel.lock().destroy_pair(pair.number);
-        self.queues.vacate(pair.seat, pair.number);
+        self.queues.of(pair.seat).ring.disown(pair.number);
+        self.queues.vacate(pair.seat);
     }
 
     fn insist_on_end(&mut self, pair: &Pair) {
@@ -179,11 +206,32 @@ impl<K: Kernel> Adapter for Mellanox<K> {
 
     #[inline]
     fn poll(&mut self, completions: &mut Completions) {
-        self.queues.poll(self.page.bus(), completions);
+        self.queues.poll(|Queue { ring, .. }| {
+            while !completions.is_full()
+                && let Some(bytes) = ring.take()
+            {
+                let _ = completions.push_back(layout::parse_completion(self.generation, bytes));
+            }
+            ring.release(self.page.bus());
+            !completions.is_empty()
+        });
     }
 
     fn arm(&mut self) {
-        self.queues.arm(&mut *self.kernel.lock(), self.page.bus());
+        let mut kernel = self.kernel.lock();
+        // A queue has one event for each time that it was armed.
+        let most = self.queues.each().len();
+        for place in core::iter::from_fn(|| kernel.next_event()).take(most) {
+            if let Some(queue) = self.queues.at(place) {
+                queue.ring.notified();
+                queue.is_armed = false;
+            }
+        }
+        for queue in self.queues.each() {
+            if !core::mem::replace(&mut queue.is_armed, true) {
+                queue.ring.arm(self.page.bus());
+            }
+        }
     }
 
     fn descriptor(&self) -> Option<Descriptor> {

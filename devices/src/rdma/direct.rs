@@ -230,6 +230,11 @@ impl Direct {
         self.transfers.iter().any(|(_, it)| it.link == link)
     }
 
+    /// Whether one of a link's transfers has a key that `end_link` will not end.
+    pub fn uses_lasting_key(&self, link: Link) -> bool {
+        (self.transfers.iter()).any(|(_, it)| it.link == link && it.key.outlives_release())
+    }
+
     /// Ends a link's transfers, which its queue pairs no longer run.
     pub fn end_link<A: Adapter>(&mut self, first: &mut Card<A>, link: Link) {
         for index in 0..self.transfers.bound() {

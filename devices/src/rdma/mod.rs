@@ -24,6 +24,7 @@ mod links;
 mod note;
 mod opening;
 pub mod path;
+pub(crate) mod queues;
 #[allow(unsafe_code)]
 mod reach;
 mod regions;

@@ -8,7 +8,7 @@ use zerocopy::IntoBytes;
 use super::channel::{Held, Kind};
 use super::links::State;
 use super::note::Note;
-use super::{Adapter, Completion, Connector, Outcome, Rdma, Reported};
+use super::{Adapter, Completion, Connector, Outcome, Rdma, Reported, Syndrome};
 
 impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
     /// Acts on a batch of one rail's completions, and returns whether there were any.
@@ -85,7 +85,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
                 }
             }
             (Outcome::Failed(syndrome), _) => {
-                channel.is_stopped = true;
+                channel.is_stopped |= syndrome.code != Syndrome::UNEXPECTED;
                 let name = self.name;
                 return Err(card.adapter.failure().unwrap_or_else(|| match reader {
                     Some(_) => error!(PeerLost, "the {name} link broke: {syndrome}"),
@@ -179,7 +179,7 @@ impl<A: Adapter, C: Connector<A>> Rdma<A, C> {
         };
         let (card, pair) = (&mut self.cards[0], entry.channel.number());
         (self.connector).hang_up(&mut card.adapter, self.platform.now(), pair);
-        if entry.exposures.outlive_clear() || self.direct.is_transferring(link) {
+        if entry.exposures.outlive_clear() || self.direct.uses_lasting_key(link) {
             entry.channel.insist_on_end(card);
         }
         entry.channel.destroy(card, &mut self.pools.send);

@@ -148,6 +148,21 @@ impl Root {
 }
 
 impl Context {
+    /// Makes a completion queue, which must be dropped before `self`.
+    pub fn completion_queue(&self, library: &Library, size: u32) -> Result<Handle<ibv_cq>> {
+        let (calls, card, channel) = (&library.functions, self.root.card.get(), self.channel.get());
+        // SAFETY: the card and the channel are live.
+        unsafe {
+            let queue = (calls.ibv_create_cq)(card, size as i32, ptr::null_mut(), channel, 0);
+            Handle::new(
+                library,
+                "create a completion queue",
+                queue,
+                calls.ibv_destroy_cq,
+            )
+        }
+    }
+
     #[inline]
     pub fn card(&self) -> &ibv_context {
         // SAFETY: the card is open, and its table of calls does not change.

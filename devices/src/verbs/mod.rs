@@ -9,9 +9,9 @@ mod context;
 mod events;
 mod memory;
 mod pairs;
-mod queues;
 
 use alloc::collections::VecDeque;
+use core::mem::MaybeUninit;
 use core::ptr;
 
 use hashbrown::HashTable;
@@ -26,9 +26,9 @@ use context::{Context, Handle, Root};
 use events::Events;
 use memory::Region;
 use pairs::Receives;
-use queues::{Queues, Seat};
 
 use crate::rdma::path::Port;
+use crate::rdma::queues::{Queues, Seat};
 use crate::rdma::{
     Abilities, Access, Adapter, Batch, Change, Completion, Completions, Outcome, PairFacts, Piece,
     Pin, Reported, Syndrome, Tuning, Work,
@@ -86,7 +86,7 @@ pub struct Verbs {
     shared: Option<Handle<ibv_srq>>,
     regions: HashTable<Region>,
     everything: Option<Region>,
-    queues: Queues,
+    queues: Queues<Handle<ibv_cq>>,
     context: Context,
     library: &'static Library,
     port: Port,
@@ -151,9 +151,11 @@ impl Verbs {
         };
         let reads = [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom];
         let context = Context::new(library, root.clone())?;
-        let (longest, is_shared) = (limits.max_cqe, shared.is_some());
+        let first = context.completion_queue(library, completions)?;
+        // With a shared receive queue, the device answers for all the room in that one.
+        let to_promise = shared.as_ref().map_or(completions, |_| 0);
         let mut verbs = Self {
-            queues: Queues::new((library, &context), completions, longest, is_shared)?,
+            queues: Queues::new(first, to_promise)?,
             context,
             pairs: HashTable::new(),
             shared,
@@ -220,12 +222,34 @@ impl Verbs {
     fn empty_queue(&mut self) {
         let mut batch = Batch::new();
         while self.backlog.try_reserve(BATCH).is_ok() {
-            self.queues.poll(self.context.card(), &mut batch);
+            self.take_completions(&mut batch);
             if batch.is_empty() {
                 break;
             }
             self.backlog
                 .extend(core::iter::from_fn(|| batch.pop_front()));
+        }
+    }
+
+    /// Fills an empty batch from the card.
+    #[inline]
+    fn take_completions(&mut self, batch: &mut Batch) {
+        let mut entries = [MaybeUninit::<ibv_wc>::uninit(); BATCH];
+        let (poll, mut count) = (self.context.card().poll_cq, 0);
+        self.queues.poll(|queue| {
+            // SAFETY: the queue is live, and there is room for that many entries.
+            count = unsafe { poll(queue.get(), BATCH as i32, entries.as_mut_ptr().cast()) };
+            count > 0
+        });
+        for entry in entries.iter().take(count.max(0) as usize) {
+            // SAFETY: the library wrote it.
+            let entry = unsafe { entry.assume_init_ref() };
+            let buffer = (entry.wr_id & SHARED != 0).then_some(entry.wr_id as u32);
+            let mut completion = parse_completion(entry);
+            if buffer.is_some() {
+                completion.pair = entry.qp_num;
+            }
+            _ = batch.push_back(Reported { completion, buffer });
         }
     }
 }
@@ -428,7 +452,7 @@ impl Adapter for Verbs {
     #[inline]
     fn poll_shared(&mut self, batch: &mut Batch) {
         match self.backlog.len().min(BATCH) {
-            0 => self.queues.poll(self.context.card(), batch),
+            0 => self.take_completions(batch),
             count => batch.extend(self.backlog.drain(..count)),
         }
     }
@@ -441,8 +465,10 @@ impl Adapter for Verbs {
             while (calls.ibv_get_cq_event)(channel, &mut queue, &mut unused) == 0 {
                 (calls.ibv_ack_cq_events)(queue, 1);
             }
+            for queue in self.queues.each() {
+                (self.context.card().req_notify_cq)(queue.get(), 0);
+            }
         }
-        self.queues.arm(self.context.card());
     }
 
     fn descriptor(&self) -> Option<Descriptor> {

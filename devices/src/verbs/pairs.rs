@@ -8,9 +8,9 @@ use zerocopy::FromZeros;
 
 use super::abi::*;
 use super::context::Handle;
-use super::queues::Seat;
 use super::{Pair, Verbs};
 use crate::rdma::path::{Mask, Port, Steer, Transition};
+use crate::rdma::queues::{Choice, Seat};
 use crate::rdma::{Access, PairFacts};
 
 /// No call tells how many inline bytes a card takes, so these are tried in turn. The first keeps a
@@ -38,15 +38,14 @@ impl Verbs {
         self.pairs.try_reserve(1, |it| hash(it.0))?;
         let mut seat = Seat::default();
         if receives == Receives::Own {
-            // Some providers leave the entries of a destroyed pair in its queue.
-            self.empty_queue();
-            seat =
-                (self.queues).find_seat((self.library, &self.context), depth.saturating_mul(2))?;
+            let make = |size| Ok((self.context.completion_queue(self.library, size)?, size));
+            seat = (self.queues).find_seat(depth.saturating_mul(2), Choice::Any, make)?;
         }
+        let queue = self.queues.of(seat).get();
         let shares = receives == Receives::Shared;
         let mut choice = self.inline_choice;
         let (handle, inline) = loop {
-            match self.try_pair(depth, INLINE_SIZES[choice], shares, seat) {
+            match self.try_pair(depth, INLINE_SIZES[choice], shares, queue) {
                 Err(_) if choice + 1 < INLINE_SIZES.len() => choice += 1,
                 result => break result?,
             }
@@ -78,9 +77,9 @@ impl Verbs {
         depth: u32,
         inline: u32,
         shares: bool,
-        seat: Seat,
+        queue: *mut ibv_cq,
     ) -> Result<(Handle<ibv_qp>, usize)> {
-        let (calls, queue) = (&self.library.functions, self.queues.of(seat));
+        let calls = &self.library.functions;
         let shared = self.shared.as_ref().filter(|_| shares);
         let mut wanted = ibv_qp_init_attr {
             qp_context: ptr::null_mut(),
@@ -120,6 +119,9 @@ impl Verbs {
         if pair.receives == Receives::Shared {
             self.rescue_buffers(&handle);
         }
+        drop(handle);
+        // Some providers leave the entries of a destroyed pair in its queue.
+        self.empty_queue();
         self.backlog.retain_mut(|it| {
             let is_its = it.completion.pair == pair.number;
             if is_its {

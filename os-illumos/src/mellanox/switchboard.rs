@@ -101,6 +101,8 @@ impl<C: Calls> Daplt<C> {
             self.free_lingering_pairs();
             return None;
         };
+        // The kernel has taken the call, even if the dialler has yet to say so.
+        self.dialling.remove(&call);
         Some(match event.kind {
             kind::CONNECTED => Signal::Established(pair),
             kind::REJECTED_BY_USER => Signal::Rejected(pair),

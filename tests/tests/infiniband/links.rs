@@ -155,7 +155,7 @@ fn without_a_shared_queue_there_is_no_cap_on_peers() {
     on_stand_in(&[("a:no-srq,completions=32767", ())], |()| {
         let [mut hub, mut crowd] = [(); 2].map(|()| Node::new(rdma::open_verbs, ""));
         (0..16).for_each(|_| _ = crowd.connect(&mut hub, 64));
-        assert_eq!(count("a", "queues"), 2 * 3, "for 500, 511 and the rest");
+        assert_eq!(count("a", "queues"), 2 * 3, "for 500, 500 and the rest");
         for link in hub.log.links.clone() {
             assert!(hub.device.send(link, &[], &[1; 100]));
         }
@@ -242,6 +242,6 @@ fn a_peer_that_would_not_wait_gets_buffers_of_its_own() {
             assert!(sent > 20 && count("a", "bytes") - before == sent * 1000);
         }
         (0..4).for_each(|_| _ = old.connect(&mut new, 64));
-        assert_eq!(count("a", "queues"), 3, "one more, for all such peers");
+        assert_eq!(count("a", "queues"), 2 + 3, "for 63, 127 and the rest");
     });
 }
