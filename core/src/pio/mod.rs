@@ -92,6 +92,12 @@ impl Ring {
         self.collect_credits().is_ok() && self.free >= self.longest
     }
 
+    /// How many credits the card has returned, modulo its counter's range, and how many it has not.
+    pub fn credits(&self) -> (usize, usize) {
+        let returned = u64::from_le(self.credit.read()) as usize % COUNTER_RANGE;
+        (returned, self.filled.wrapping_sub(returned) % COUNTER_RANGE)
+    }
+
     /// Starts afresh, as the card does when it is reset.
     pub fn reset(&mut self) {
         (self.next, self.filled, self.free) = (0, 0, self.blocks);

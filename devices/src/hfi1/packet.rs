@@ -239,6 +239,12 @@ pub struct Inline {
 }
 
 impl Inline {
+    /// For a packet that carries no datagram: [`parse`] turns this length down.
+    pub(super) const VOID: Self = Self {
+        bytes: [0; INLINE],
+        len: INLINE + 1,
+    };
+
     /// Appends `part` if all of it fits.
     #[inline(always)]
     pub(super) fn push(&mut self, part: &[u8]) -> bool {

@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod board;
 mod shared;
+mod suspicion;
 
 use alloc::boxed::Box;
 use core::time::Duration;
@@ -16,12 +17,11 @@ use tagwire_core::{Instant, Result, error};
 
 pub use self::board::MOST_SHARERS;
 pub use self::shared::{Lock, Sharing, Turn};
+use self::suspicion::Suspicion;
 use super::packet::{self, Identity, Inline, Party, Path, Place, Template};
 
 /// The most entries that one `receive` takes.
 const BATCH: usize = 32;
-/// How long a ring may go without credits before we suspect a freeze that we were not told of.
-const STARVATION_LIMIT: Duration = Duration::from_secs(2);
 
 bitflags! {
     /// What the kernel has to tell a context.
@@ -117,11 +117,7 @@ pub struct Context {
     mtu: usize,
     /// Whether the port's tables may have changed since we read them.
     stale_path: bool,
-    /// Since when the ring has been short of credits with no packet accepted.
-    starved_since: Option<Instant>,
-    /// Whether a freeze may have left no event. Asking the kernel takes a second if there was none,
-    /// so mere congestion must not lead to that.
-    may_be_frozen: bool,
+    suspicion: Suspicion,
     halts: u64,
     subcontext: u8,
     shared: Option<Box<shared::Shared>>,
@@ -135,8 +131,7 @@ impl Context {
             state: State::Running,
             mtu: usable_mtu(&parts.ring, &parts.path)?,
             stale_path: false,
-            starved_since: None,
-            may_be_frozen: false,
+            suspicion: Suspicion::None,
             halts: 0,
             subcontext: 0,
             shared: None,
@@ -183,17 +178,13 @@ impl Context {
     pub(super) fn send_block(&mut self, to: Party, packet: &Packet<'_>) -> bool {
         let (ring, template) = (&mut self.parts.ring, &self.template);
         let mut inline = Inline::default();
-        let is_sent = self.state == State::Running
+        self.state == State::Running
             && inline.push(packet.head)
             && inline.push(packet.body)
             && ring.send_if_roomy(
                 #[inline(always)]
                 || template.block(to, &inline, 0, false),
-            );
-        if is_sent {
-            self.starved_since = None;
-        }
-        is_sent
+            )
     }
 
     /// Returns whether the packet was taken, which one that is dropped also is.
@@ -220,11 +211,10 @@ impl Context {
             ring.send(|ask| template.block(to, &inline, len, ask), &body)
         };
         match sent {
-            Ok(()) => self.starved_since = None,
-            Err(Stall::TooLong) => return Err(Fault::TooBig),
-            Err(Stall::Full | Stall::Halted) => {}
+            Ok(()) => Ok(true),
+            Err(Stall::TooLong) => Err(Fault::TooBig),
+            Err(Stall::Full | Stall::Halted) => Ok(false),
         }
-        Ok(sent.is_ok())
     }
 
     #[inline(always)]
@@ -302,20 +292,10 @@ impl Context {
             State::Unsure | State::Frozen => state,
             _ if events.contains(Events::FROZEN) => State::Frozen,
             _ if self.parts.ring.is_halted() => State::Halted,
-            State::Running if self.is_starved(now) => State::Unsure,
+            State::Running if self.seems_frozen(now) => State::Unsure,
             _ => state,
         };
         Ok(())
-    }
-
-    /// A second freeze between our reset and our acknowledgement of the first leaves no event.
-    fn is_starved(&mut self, now: Instant) -> bool {
-        if self.parts.ring.has_room() {
-            // Credits that came back show that the ring runs.
-            self.may_be_frozen &= self.starved_since.take().is_none();
-            return false;
-        }
-        self.may_be_frozen && now - *self.starved_since.get_or_insert(now) > STARVATION_LIMIT
     }
 
     fn recover(&mut self) -> Result<()> {
@@ -362,7 +342,7 @@ impl Context {
             // The kernel lets only subcontext 0 do that. The event shows that an earlier reset did.
             State::Unsure if self.events().contains(Events::FROZEN) => {}
             State::Unsure => {
-                self.may_be_frozen = false;
+                self.suspicion = Suspicion::Untested;
                 return Ok(true);
             }
             _ => return Ok(false),
@@ -370,7 +350,7 @@ impl Context {
         self.parts.queue.reset();
         self.parts.kernel.acknowledge(Events::FROZEN)?;
         self.shared.iter().for_each(|shared| shared.note_thaw());
-        (self.starved_since, self.may_be_frozen) = (None, true);
+        self.suspicion = Suspicion::Untested;
         log::info!(
             "hfi1 unit {} resumed after a freeze",
             self.parts.identity.unit

@@ -18,6 +18,7 @@ use tagwire_core::mmio::{Dma, ReadOnly, Region};
 use tagwire_core::{Instant, Result, error};
 
 use super::board::Board;
+use super::suspicion::Suspicion;
 use super::{BATCH, Context, Events, State, pop};
 use crate::hfi1::packet::{Party, Template};
 
@@ -118,6 +119,7 @@ impl Context {
             us: subcontext.into(),
         })?);
         (self.subcontext, self.state) = (subcontext, State::Shared);
+        self.suspicion = Suspicion::Untested;
         self.template = Template::new(&self.parts.identity, subcontext, &self.parts.path);
         Ok(self)
     }
@@ -229,7 +231,9 @@ impl Context {
             return;
         }
         // The event may also be new, if every witness has closed and so cleared its own.
-        self.may_be_frozen |= self.parts.events.read() & Events::FROZEN.bits() != 0;
+        if self.parts.events.read() & Events::FROZEN.bits() != 0 {
+            self.suspicion = Suspicion::Untested;
+        }
         if self.parts.kernel.acknowledge(Events::FROZEN).is_ok() {
             witnesses.fetch_or(1 << us, Relaxed);
         }

@@ -120,3 +120,15 @@ fn one_that_dies_in_the_middle_of_a_packet_stops_no_other() {
     let violation = node.statistics().last_violation;
     assert_eq!(violation, Some("a packet shorter than its header"));
 }
+
+#[test]
+fn a_freeze_is_found_though_all_who_were_told_of_it_have_closed() {
+    let [computing, mut witness] = [(); 2].map(|()| sharer(5, "").unwrap());
+    witness.step();
+    computing.node().inject(Mishap::Freeze);
+    drop(witness);
+    // The newcomer only listens, so its ring never fills.
+    let (mut newcomer, mut stranger) = (sharer(5, "").unwrap(), try_side("", &[]).unwrap());
+    stranger.reach(&mut newcomer, b"is anyone there?");
+    assert_eq!(computing.statistics().last_violation, None);
+}
