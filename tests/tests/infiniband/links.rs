@@ -204,6 +204,11 @@ fn a_link_that_is_cut_takes_no_shared_buffer_with_it() {
             a.step();
             a.device.disconnect(link);
         }
+        let link = a.connect(&mut b, 1)[0];
+        b.step();
+        let before = count("a", "bytes");
+        a.fill(link);
+        assert_eq!(count("a", "bytes") - before, 4 * 1000, "all four are left");
     });
 }
 

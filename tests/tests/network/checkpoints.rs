@@ -13,6 +13,9 @@ pub fn a_lone_restart_before_first_contact(device: &str) {
     let before = b.run("card");
     b.run("pause; restart; resume");
     assert_ne!(b.run("card"), before);
+    // Unlike tcp, udp tries a closed port only once, so the new address must have come first.
+    let has_heard = |_| device != "udp" || a.run("idle 10; device") == device;
+    assert!((0..3000).any(has_heard));
     promptly(|| a.run("send 1; wait"));
     b.run("recv 1; wait");
 }
