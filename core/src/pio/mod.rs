@@ -92,10 +92,9 @@ impl Ring {
         self.collect_credits().is_ok() && self.free >= self.longest
     }
 
-    /// How many credits the card has returned, modulo its counter's range, and how many it has not.
-    pub fn credits(&self) -> (usize, usize) {
-        let returned = u64::from_le(self.credit.read()) as usize % COUNTER_RANGE;
-        (returned, self.filled.wrapping_sub(returned) % COUNTER_RANGE)
+    /// How many credits the card has returned, modulo its counter's range.
+    pub fn returned(&self) -> usize {
+        u64::from_le(self.credit.read()) as usize % COUNTER_RANGE
     }
 
     /// Starts afresh, as the card does when it is reset.

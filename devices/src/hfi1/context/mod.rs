@@ -362,6 +362,9 @@ impl Context {
         let was_reset = self.parts.kernel.reset()?;
         if was_reset {
             self.parts.ring.reset();
+            if let Suspicion::Asked { .. } = self.suspicion {
+                self.suspicion = Suspicion::Untested;
+            }
         }
         Ok(was_reset)
     }

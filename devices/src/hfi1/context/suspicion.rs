@@ -12,34 +12,46 @@ use super::Context;
 use crate::hfi1::packet::Inline;
 
 /// How long the card may take to return any.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A reset of the ring may throw a packet away, and leave the card's count where it was before.
+const TRIES: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub(super) enum Suspicion {
     None,
     Untested,
-    /// When we asked, and what the card had returned by then.
-    Asked(Instant, usize),
+    Asked {
+        at: Instant,
+        /// What the card had returned by then.
+        returned: usize,
+        tries: u8,
+    },
 }
 
 impl Context {
     /// Whether a running context has failed the test, which this takes a step further.
     pub(super) fn seems_frozen(&mut self, now: Instant) -> bool {
-        if let Suspicion::None = self.suspicion {
-            return false;
-        }
-        let (us, ring) = (self.party(), &mut self.parts.ring);
-        let (returned, outstanding) = ring.credits();
-        match self.suspicion {
-            Suspicion::Asked(_, before) if returned != before => self.suspicion = Suspicion::None,
-            Suspicion::Asked(since, _) if outstanding > 0 => return now - since > PATIENCE,
-            // With an outdated lane the packet would halt the ring.
-            _ if self.stale_path => {}
-            // A reset may have thrown an earlier one away. A ring that is full has asked already.
-            _ => {
-                _ = ring.send_block(|_| self.template.block(us, &Inline::VOID, 0, true));
-                self.suspicion = Suspicion::Asked(now, returned);
+        let tries = match self.suspicion {
+            Suspicion::None => return false,
+            Suspicion::Untested => 0,
+            Suspicion::Asked { returned, .. } if returned != self.parts.ring.returned() => {
+                self.suspicion = Suspicion::None;
+                return false;
             }
+            Suspicion::Asked { at, .. } if now - at <= PATIENCE => return false,
+            Suspicion::Asked { tries: TRIES, .. } => return true,
+            Suspicion::Asked { tries, .. } => tries,
+        };
+        // With an outdated lane the packet would halt the ring.
+        if !self.stale_path {
+            let (us, ring) = (self.party(), &mut self.parts.ring);
+            self.suspicion = Suspicion::Asked {
+                at: now,
+                returned: ring.returned(),
+                tries: tries + 1,
+            };
+            // A ring that is full has asked already.
+            _ = ring.send_block(|_| self.template.block(us, &Inline::VOID, 0, true));
         }
         false
     }
