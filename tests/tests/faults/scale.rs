@@ -78,8 +78,8 @@ fn spokes() {
         }
     }
     // SAFETY: asking touches no operation.
-    let has_delivered = |it: &mut Endpoint| unsafe { it.raw() }.has_delivered();
-    progress_all(&mut endpoints, |all| all.iter_mut().all(has_delivered));
+    let is_settled = |it: &mut Endpoint| unsafe { it.raw() }.is_settled();
+    progress_all(&mut endpoints, |all| all.iter_mut().all(is_settled));
     println!("done");
     progress_all(&mut endpoints, |_| has_line());
     endpoints.into_iter().for_each(Endpoint::abort);
