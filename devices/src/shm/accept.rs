@@ -2,7 +2,7 @@
 
 use tagwire_core::device::{Link, Peer, Sink};
 use tagwire_core::handshake::{Callee, Greeting, Refusal, Verdict};
-use tagwire_core::{Address, Error, Result};
+use tagwire_core::{Address, Error, ErrorKind, Result};
 
 use super::Shm;
 use super::control::MESSAGES_PER_TURN;
@@ -116,11 +116,18 @@ impl<F: Fabric> Shm<F> {
         };
         let remote = request.caller();
         self.finish_older_links(remote, Terms::generation_in(request.word()), sink)?;
-        if !self.take_frames(socket, remote, sink) {
-            // The peer has given this request up, so it must not displace a request of ours.
-            return Err(message.enclosed.err().map_or(Refusal::Crossed, refuse));
+        let is_given_up = !self.take_frames(socket, remote, sink);
+        let enclosed = message.enclosed.map_err(|error| {
+            // A peer that has accepted our request stops lending the memory of its own.
+            match error.kind() == ErrorKind::System && self.has_link_to(remote) {
+                true => Refusal::from(error),
+                false => refuse(error),
+            }
+        })?;
+        if is_given_up {
+            // It must not displace a request of ours.
+            return Err(Refusal::Crossed);
         }
-        let enclosed = message.enclosed.map_err(refuse)?;
         let outbound = Outbound::new(request.word(), enclosed).map_err(refuse)?;
         let inbound = match self.new_inbound(socket) {
             // Our own request may hold the last ring. The peer accepts that, or both try again.
@@ -133,6 +140,11 @@ impl<F: Fabric> Shm<F> {
         let accepted = self.links.accept(link, remote, sink);
         let peer = accepted.inspect_err(|_| self.budget.give_back(inbound.segment.size))?;
         Ok((peer, inbound, outbound))
+    }
+
+    fn has_link_to(&self, remote: &Address) -> bool {
+        let is_open = |link| matches!(self.links.get(link), Some(State::Open(to)) if to.remote.id() == remote.id());
+        self.is_connecting_to(remote) || self.links.numbers().any(is_open)
     }
 
     /// Keeps a peer's bytes in order. A link that it ended before it made this request is read to
