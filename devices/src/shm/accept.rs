@@ -143,8 +143,12 @@ impl<F: Fabric> Shm<F> {
     }
 
     fn has_link_to(&self, remote: &Address) -> bool {
-        let is_open = |link| matches!(self.links.get(link), Some(State::Open(to)) if to.remote.id() == remote.id());
-        self.is_connecting_to(remote) || self.links.numbers().any(is_open)
+        let mut links = self.links.numbers();
+        self.is_connecting_to(remote) || links.any(|link| self.is_open_to(link, remote))
+    }
+
+    fn is_open_to(&self, link: Link, remote: &Address) -> bool {
+        matches!(self.links.get(link), Some(State::Open(to)) if to.remote.id() == remote.id())
     }
 
     /// Keeps a peer's bytes in order. A link that it ended before it made this request is read to
@@ -171,8 +175,7 @@ impl<F: Fabric> Shm<F> {
             self.finish_connecting(link, sink);
         }
         for link in self.links.numbers().take_while(|_| generation != 0) {
-            if matches!(self.links.get(link), Some(State::Open(to)) if to.remote.id() == remote.id())
-            {
+            if self.is_open_to(link, remote) {
                 self.read_control(link, sink);
             }
         }
